@@ -1,0 +1,27 @@
+"""The error that users see as one message."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_LISTED_NAMES = 12
+
+
+class SafeRLError(Exception):
+    """A fault in what the user gave. The message names the cause and the fix."""
+
+
+def did_you_mean(name: str, options: Iterable[str]) -> str:
+    """A sentence that names the option nearest to `name` or, if none is near, the first few options."""
+    known = list(options)
+    by_lower_case = {option.lower(): option for option in known}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    more = ", ..." if len(known) > _LISTED_NAMES else ""
+    return f"Available: {', '.join(known[:_LISTED_NAMES]) or 'none'}{more}."
+
+
+def require(condition: bool, message: str) -> None:
+    """Refuse a setting unless `condition` holds."""
+    if not condition:
+        raise SafeRLError(message)

@@ -1,0 +1,1 @@
+"""Environments: Gymnasium environments with named signals and, optionally, a white-box model."""

@@ -1,0 +1,179 @@
+"""A Gymnasium environment, its named signals and its optional model."""
+
+import copy
+import hashlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from saferl.core.arrays import Floats, Keys
+from saferl.core.errors import SafeRLError, did_you_mean, require
+from saferl.envs.conformance import check_model
+from saferl.envs.gym_simulator import GymEnv, GymSimulator, InstancePool
+from saferl.envs.model import Model, ModelGraph, trace_model
+from saferl.envs.model_simulator import ModelSimulator
+from saferl.envs.readout import InfoPath, Readout, numeric_entries
+from saferl.envs.simulator import Simulator, reset_seed
+from saferl.envs.spaces import ARRAY_SPACES, component_names
+
+_PROBE_STEPS = 200
+# Images would otherwise fill memory and files with one signal a pixel. A formula can still name any of them.
+_MAX_DEFAULT_COMPONENTS = 256
+
+
+class Environment:
+    """`make` returns a new instance with Gymnasium's five-value step, its time limit included.
+
+    `identity` is text that, with the source of the instance's classes, determines how it behaves.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[], GymEnv],
+        *,
+        name: str = "environment",
+        model: Model | None = None,
+        cost_key: str = "cost",
+        identity: str = "",
+    ) -> None:
+        self.make = make
+        self.name = name
+        self._pool = InstancePool(make)
+        instance = self._pool.take()
+        self.observation_space: gym.Space[Any] = instance.observation_space
+        self.action_space: gym.Space[Any] = instance.action_space
+        require(
+            isinstance(self.action_space, ARRAY_SPACES),
+            f"{name} has the action space {self.action_space}. Wrap it so that its actions are Discrete, Box, "
+            "MultiDiscrete or MultiBinary.",
+        )
+        limits = [env._max_episode_steps for env in _layers(instance) if isinstance(env, gym.wrappers.TimeLimit)]
+        self.max_steps: int | None = min(limits, default=None)
+        #: Changes whenever the environment's settings or code do. Caches are keyed on it.
+        self.fingerprint = _fingerprint(identity or name, instance)
+        self.observation_names = component_names("obs", self.observation_space)
+        self.action_names = component_names("action", self.action_space)
+
+        entries = _probe_info(instance, name)
+        self.model: ModelGraph | None = None
+        #: The largest difference seen between the model and the real environment, for each state variable.
+        self.model_error: Floats = np.zeros(0)
+        if model is not None:
+            self.model = trace_model(model, self.observation_space, self.action_space, self.max_steps)
+            self.model_error = check_model(self.model, instance, cost_key if cost_key in entries else None)
+        self._pool.give_back([instance])
+
+        of_state = (*(self.model.named if self.model else ()), *self.observation_names)
+        of_step = [*self.action_names, "reward"]
+        reserved = {*of_state, *of_step, "cost", "terminated", "truncated", "step"}
+        require(
+            cost_key in entries or cost_key == "cost",
+            f"env.cost_key: {name} has no number '{cost_key}' in its info. {did_you_mean(cost_key, entries)}",
+        )
+        self._info_paths = {"cost": entries[cost_key]} if cost_key in entries else {}
+        if cost_key == "cost":
+            entries.pop("cost", None)
+        self._info_paths |= {f"info.{key}" if key in reserved else key: path for key, path in entries.items()}
+        if self.model and "cost" in self.model.after_step and "cost" not in self._info_paths:
+            of_step.append("cost")
+        of_step += self._info_paths
+        #: Every name that a formula may use.
+        self.signals: tuple[str, ...] = (*of_state, *of_step, "terminated", "truncated", "step")
+        #: Those that describe a step, and so have no value at position 0.
+        self.step_signals = frozenset(of_step)
+
+    @property
+    def default_signals(self) -> tuple[str, ...]:
+        """What a rollout records unless it is told otherwise."""
+        if len(self.observation_names) <= _MAX_DEFAULT_COMPONENTS:
+            return self.signals
+        hidden = set(self.observation_names)
+        return tuple(name for name in self.signals if name not in hidden)
+
+    def check_signals(self, names: Iterable[str]) -> None:
+        for name in sorted(set(names).difference(self.signals)):
+            advice = (
+                "Set env.cost_key to the entry of info that holds the cost."
+                if name == "cost"
+                else did_you_mean(name, self.signals)
+            )
+            raise SafeRLError(f"{self.name} has no signal '{name}'. {advice}")
+
+    def require_model(self, user: str) -> ModelGraph:
+        if self.model is None:
+            raise SafeRLError(
+                f"{user} needs a white-box model, and {self.name} has none. Write one and set env.model "
+                "(docs/environments.md), or use an environment that has one: cartpole, mountaincar, pendulum."
+            )
+        return self.model
+
+    def is_compiled(self, signals: Iterable[str]) -> bool:
+        """Whether the model yields all these signals, so that they can be simulated without the real environment."""
+        return self.model is not None and all(name in self.model.after_step for name in signals)
+
+    def simulator(self, signals: Sequence[str], *, real: bool = False) -> Simulator:
+        if self.model is None or real or not self.is_compiled(signals):
+            return GymSimulator(self._pool, self.readout(signals), self.model)
+        observation = np.zeros(self.observation_space.shape or (), self.observation_space.dtype)
+        return ModelSimulator(self.model, signals, observation, self._real_starts)
+
+    def readout(self, signals: Sequence[str]) -> Readout:
+        """Reads these signals from what instances return."""
+        return Readout(signals, self.observation_space, self.action_space, self._info_paths, self.model)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _real_starts(self, keys: Keys) -> Floats:
+        source = self.require_model("Reading a state").source
+        instance = self._pool.take()
+        starts = []
+        for key in keys.tolist():
+            instance.reset(seed=reset_seed(key))
+            starts.append(source.get_state(instance))
+        self._pool.give_back([instance])
+        return np.array(starts, np.float64)
+
+
+def _layers(instance: GymEnv) -> Iterator[GymEnv]:
+    while isinstance(instance, gym.Wrapper):
+        yield instance
+        instance = instance.env
+    yield instance
+
+
+def _fingerprint(identity: str, instance: GymEnv) -> str:
+    digest = hashlib.sha256(identity.encode())
+    for layer in _layers(instance):
+        for kind in type(layer).__mro__:
+            digest.update(kind.__qualname__.encode())
+            # Built-in and interactively defined classes have no file.
+            with suppress(TypeError, OSError):
+                if not kind.__module__.startswith(("typing", "abc")):
+                    digest.update(Path(inspect.getfile(kind)).read_bytes())
+    return digest.hexdigest()
+
+
+def _probe_info(instance: GymEnv, name: str) -> dict[str, InfoPath]:
+    """The numeric entries of `info` in the first steps of a random agent."""
+    actions = copy.deepcopy(instance.action_space)
+    actions.seed(0)
+    entries: dict[str, InfoPath] = {}
+    try:
+        instance.reset(seed=0)
+        for _ in range(_PROBE_STEPS):
+            _, _, terminated, truncated, info = instance.step(actions.sample())
+            entries.update(numeric_entries(info))
+            if terminated or truncated:
+                instance.reset()
+    except Exception as error:
+        raise SafeRLError(
+            f"{name} raised {type(error).__name__} under random actions: {error}. "
+            "Check it with gymnasium.utils.env_checker.check_env."
+        ) from error
+    return entries

@@ -1,0 +1,1 @@
+"""The rollout engine: a closed loop in, traces out."""

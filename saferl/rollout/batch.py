@@ -1,0 +1,125 @@
+"""Runs one batch of episodes in lockstep and records them."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from saferl.core.arrays import Array, Batch, Floats, Ints, Keys, take_rows
+from saferl.core.errors import SafeRLError
+from saferl.core.jit import kernel
+from saferl.core.random import Draws
+from saferl.core.traces import Traces, offsets_of
+from saferl.envs.simulator import EpisodeError
+from saferl.envs.spaces import leaves
+from saferl.rollout.loop import Loop
+
+#: Where an environment has no time limit, an episode this long is taken to be endless.
+MAX_EPISODE_STEPS = 100_000
+#: A signal that the engine adds on request: the step's disturbances, as `Noise.log_likelihood` defines it.
+LOG_LIKELIHOOD = "disturbance.log_likelihood"
+
+
+def run_batch(
+    loop: Loop,
+    keys: Keys,
+    episodes: Ints,
+    signals: Sequence[str],
+    *,
+    starts: Floats | None = None,
+    horizon: int | None = None,
+    real: bool = False,
+) -> Traces:
+    """One trace for each key. `episodes` only labels them."""
+    env, policy, noise = loop.env, loop.policy, loop.noise
+    simulated = [name for name in signals if name != LOG_LIKELIHOOD]
+    with_likelihood = len(simulated) < len(signals)
+    recorder = _Recorder(len(keys))
+    lanes = np.arange(len(keys))
+    position = 0
+    try:
+        with closing(env.simulator(simulated, real=real)) as simulator:
+            frame = simulator.reset(keys, noise.starts(Draws(keys)) if starts is None else starts)
+            memory = policy.initial_memory(len(keys))
+            likelihood = np.full(len(keys), np.nan)
+            while True:
+                observations = frame.observations
+                _refuse_nan(observations, "the environment's observation is NaN")
+                recorder.add(lanes, np.vstack([frame.signals, likelihood]) if with_likelihood else frame.signals)
+                if frame.ended.any():
+                    recorder.finished[lanes[frame.ended]] = True
+                    running = ~frame.ended
+                    lanes, keys, observations = lanes[running], keys[running], take_rows(observations, running)
+                    memory = None if memory is None else take_rows(memory, running)
+                    simulator.keep(running)
+                if position == horizon or not len(lanes):
+                    break
+                if position >= MAX_EPISODE_STEPS and env.max_steps is None and horizon is None:
+                    raise EpisodeError(0, "it has not ended, and the environment has no time limit. Set env.max_steps")
+                draws = Draws(keys, position)
+                position += 1
+                actions, memory = policy.act(noise.observed(observations, draws), memory, draws)
+                actions = _checked(actions, env.action_space, len(lanes))
+                frame = simulator.step(noise.applied(actions, draws), noise.pushes(draws))
+                if with_likelihood:
+                    likelihood = noise.log_likelihood(draws)
+    except EpisodeError as error:
+        raise SafeRLError(f"Episode {episodes[lanes[error.lane]]}, step {position}: {error}.") from error
+    names = [*simulated, LOG_LIKELIHOOD] if with_likelihood else simulated
+    return recorder.traces(names, episodes, env.step_signals | {LOG_LIKELIHOOD})
+
+
+def _refuse_nan(batch: Batch, message: str) -> None:
+    for leaf in leaves(batch):
+        if leaf.dtype.kind == "f" and np.isnan(leaf.min()):
+            raise EpisodeError(int(np.argwhere(np.isnan(leaf))[0, 0]), message)
+
+
+def _checked(actions: Array, space: gym.Space[Any], episodes: int) -> Array:
+    """A model, unlike most real environments, would quietly accept an impossible action."""
+    actions = np.asarray(actions)
+    shape = (episodes, *(space.shape or ()))
+    if actions.size != np.prod(shape) or actions.dtype.kind not in "biuf":
+        raise EpisodeError(0, f"the agent's action {actions[:1].tolist()} does not fit the action space {space}")
+    _refuse_nan(actions, "the agent's action is NaN")
+    converted = actions.reshape(shape).astype(space.dtype, copy=False)
+    if isinstance(space, gym.spaces.Discrete):
+        flat = actions.reshape(shape)
+        wrong = (flat < space.start) | (flat >= space.start + space.n) | (flat != converted)
+        if wrong.any():
+            raise EpisodeError(int(wrong.argmax()), f"the agent's action {flat[wrong][0]} is not in {space}")
+    return converted
+
+
+class _Recorder:
+    """Collects position after position, and lays them out episode after episode."""
+
+    def __init__(self, episodes: int) -> None:
+        self.finished = np.zeros(episodes, bool)
+        self._frames: list[tuple[Ints, Floats]] = []
+
+    def add(self, lanes: Ints, signals: Floats) -> None:
+        # A copy, since a view would keep the simulator's whole state alive.
+        self._frames.append((lanes, signals.copy()))
+
+    def traces(self, names: Sequence[str], episodes: Ints, step_signals: frozenset[str]) -> Traces:
+        lengths = np.zeros(len(episodes), np.int64)
+        last_seen = None
+        for position, (lanes, _) in reversed(list(enumerate(self._frames))):
+            if lanes is not last_seen:
+                lengths[lanes] = np.maximum(lengths[lanes], position + 1)
+                last_seen = lanes
+        offsets = offsets_of(lengths)
+        values = np.empty((len(names), offsets[-1]))
+        for position, (lanes, signals) in enumerate(self._frames):
+            _scatter(signals, lanes, offsets, position, values)
+        return Traces(dict(zip(names, values, strict=True)), offsets, episodes, self.finished, step_signals)
+
+
+@kernel
+def _scatter(signals: Floats, lanes: Ints, offsets: Ints, position: int, values: Floats) -> None:
+    for row in range(len(signals)):
+        for column in range(len(lanes)):
+            values[row, offsets[lanes[column]] + position] = signals[row, column]

@@ -1,0 +1,30 @@
+"""The closed loop that every analysis studies."""
+
+from dataclasses import dataclass, field
+
+from saferl.core.policy import Policy
+from saferl.core.result import Scope
+from saferl.envs.environment import Environment
+from saferl.rollout.noise import Noise
+from saferl.rollout.settings import Disturbance
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    env: Environment
+    policy: Policy
+    disturbance: Disturbance = field(default_factory=Disturbance)
+    noise: Noise = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "noise", Noise(self.disturbance, self.env))
+
+    def scope(self, *, region: str | None = None, horizon: int | None = None, compiled: bool = False) -> Scope:
+        """By default: whole episodes from the start distribution, in the real environment."""
+        limit = f" of at most {self.env.max_steps} steps" if self.env.max_steps else ""
+        return Scope(
+            region=region or "the start distribution",
+            horizon=f"whole episodes{limit}" if horizon is None else f"{horizon} step{'s' * (horizon != 1)}",
+            disturbances=str(self.disturbance),
+            dynamics="real, through its model" if compiled else "real",
+        )

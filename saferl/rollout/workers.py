@@ -1,0 +1,130 @@
+"""An ordered, lazy map over all cores, in which the calling process works too."""
+
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+
+Job = TypeVar("Job")
+Output = TypeVar("Output")
+
+# Starting a process takes about a second, which shorter work would never win back.
+_PROCESS_AFTER_SECONDS = 0.5
+_JOBS_A_HELPER = 2
+_LOOKAHEAD_A_WORKER = 4
+
+
+def worker_count(workers: int | None) -> int:
+    """`workers`, or the cores that this process may use."""
+    if workers:
+        return workers
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+def ordered_map(
+    function: Callable[[Job], Output], jobs: Iterable[Job], *, workers: int | None, threads: bool
+) -> Generator[Output, None, None]:
+    """Results and errors come in the order of `jobs`, and only a few jobs run ahead of the consumer."""
+    workers = worker_count(workers)
+    if workers == 1:
+        yield from map(function, jobs)
+        return
+    helpers = _Helpers(function, workers - 1, threads)
+    pending: deque[Future[Output]] = deque()
+    try:
+        for index, job in enumerate(jobs):
+            # The first job stays here: it compiles the kernels, and is often the only one.
+            if (
+                index
+                and helpers.ready()
+                and sum(not future.done() for future in pending) < _JOBS_A_HELPER * (workers - 1)
+            ):
+                pending.append(helpers.submit(job))
+            else:
+                pending.append(_run_here(function, job))
+            while pending and (pending[0].done() or len(pending) >= _LOOKAHEAD_A_WORKER * workers):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+        helpers.close()
+
+
+def _run_here(function: Callable[[Job], Output], job: Job) -> Future[Output]:
+    future: Future[Output] = Future()
+    try:
+        future.set_result(function(job))
+    except Exception as error:
+        future.set_exception(error)
+    return future
+
+
+class _Helpers(Generic[Job, Output]):
+    """Threads, or processes that take jobs once they have started. What cannot be copied to them stays here."""
+
+    def __init__(self, function: Callable[[Job], Output], count: int, threads: bool) -> None:
+        self._function = function
+        self._count = count
+        self._threads = threads
+        self._executor: Executor | None = ThreadPoolExecutor(count) if threads else None
+        self._began = time.monotonic()
+        self._payload = b""
+        self._started: Future[None] | None = None
+
+    def ready(self) -> bool:
+        if self._threads:
+            return True
+        if self._started is None and time.monotonic() - self._began > _PROCESS_AFTER_SECONDS:
+            self._start_processes()
+        return self._started is not None and self._started.done() and self._started.exception() is None
+
+    def submit(self, job: Job) -> Future[Output]:
+        if self._executor is None:
+            raise RuntimeError("The helpers have not started.")
+        if self._threads:
+            return self._executor.submit(self._function, job)
+        return self._executor.submit(_call, self._payload, job)
+
+    def close(self) -> None:
+        if self._threads and self._executor is not None:
+            self._executor.shutdown()
+
+    def _start_processes(self) -> None:
+        from joblib.externals.loky import get_reusable_executor
+
+        self._started = Future()
+        with suppress(TypeError, ValueError, RuntimeError, cloudpickle.pickle.PicklingError):
+            self._payload = cloudpickle.dumps(self._function)
+            one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+            executor = get_reusable_executor(self._count, timeout=60, initializer=_ignore_interrupts, env=one_thread)
+            self._executor, self._started = executor, executor.submit(_prepare, self._payload, os.getcwd())  # noqa: PTH109
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the whole process group, and only the caller should act on it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+@lru_cache(maxsize=1)
+def _unpack(payload: bytes) -> Any:
+    return cloudpickle.loads(payload)
+
+
+def _prepare(payload: bytes, folder: str) -> None:
+    os.chdir(folder)
+    _unpack(payload)
+
+
+def _call(payload: bytes, job: Any) -> Any:
+    return _unpack(payload)(job)
