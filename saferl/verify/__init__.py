@@ -1,0 +1,1 @@
+"""Verifiers: each decides, or maps, whether a loop can violate a formula."""
