@@ -1,0 +1,1 @@
+"""The spec language: formulas, their truth and robustness on traces, and their automata."""
