@@ -60,3 +60,10 @@ class CartPoleModel(Model):
 
     def cost(self, state: State, action: Expr, next_state: State) -> Number:
         return self.terminated(next_state)
+
+    def coordinates(self, state: State) -> Sequence[Number]:
+        """The centre of percussion, which a push does not move, and the pole's unstable and stable modes."""
+        x, x_dot, theta, theta_dot = state
+        arm = 4 * HALF_LENGTH / 3
+        rate = math.sqrt(GRAVITY / (HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS)))
+        return x + arm * theta, x_dot + arm * theta_dot, theta_dot + rate * theta, theta_dot - rate * theta

@@ -61,6 +61,13 @@ class Model(ABC):
     def cost(self, state: State, action: Any, next_state: State) -> "Number | None":
         return None
 
+    def coordinates(self, state: State) -> Sequence[Number]:
+        """Independent linear combinations of the state, along which `verifier=reach` lays its grid.
+
+        They affect only how easily a proof is found. Good ones cancel the action, or follow the system's modes.
+        """
+        return state
+
     def get_state(self, env: gym.Env[Any, Any]) -> Floats:
         """Read the real environment's state."""
         return np.array(env.unwrapped.state, np.float64)  # type: ignore[attr-defined]
@@ -108,17 +115,26 @@ class ModelGraph:
 
 
 def trace_model(
-    model: Model, observation_space: gym.Space[Any], action_space: gym.Space[Any], max_steps: int | None
+    model: Model,
+    observation_space: gym.Space[Any],
+    action_space: gym.Space[Any],
+    max_steps: int | None,
+    drift: Mapping[str, Expr] | None = None,
 ) -> ModelGraph:
+    """`drift` is added to the named variables of each next state."""
     try:
-        return _trace(model, observation_space, action_space, max_steps)
+        return _trace(model, observation_space, action_space, max_steps, drift or {})
     except Exception as error:
         cause = str(error) if isinstance(error, SafeRLError) else f"{type(error).__name__}: {error}"
         raise SafeRLError(f"The model {type(model).__name__} cannot be used. {cause}") from error
 
 
 def _trace(
-    model: Model, observation_space: gym.Space[Any], action_space: gym.Space[Any], max_steps: int | None
+    model: Model,
+    observation_space: gym.Space[Any],
+    action_space: gym.Space[Any],
+    max_steps: int | None,
+    drift: Mapping[str, Expr],
 ) -> ModelGraph:
     require(isinstance(observation_space, gym.spaces.Box), "A model needs a Box observation space.")
     require(isinstance(action_space, gym.spaces.Box | gym.spaces.Discrete), "A model needs Discrete or Box actions.")
@@ -133,6 +149,7 @@ def _trace(
     if observation_space.dtype == np.float32:
         observation = tuple(ops.float32(value) for value in observation)
     next_state = _expressions(model.step(state, action), len(names), "step")
+    next_state = tuple(new + drift[name] if name in drift else new for name, new in zip(names, next_state, strict=True))
 
     own = {name: as_expr(value) for name, value in model.signals(state).items()}
     taken = _RESERVED & {*names, *own}
