@@ -1,6 +1,6 @@
 """What a formula's atoms read from traces: signals, the results of predicates, and totals. NaN is refused here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -36,15 +36,15 @@ def fault(graph: Graph, values: Mapping[str, float]) -> str | None:
     """What is wrong with the signals at one position, if anything."""
     for name in sorted(graph.signals):
         if values[name] != values[name]:
-            return f"the signal '{name}' is NaN or absent, so the formula has no truth value"
+            return f"the signal '{name}' is NaN or absent, so the formula has no truth value."
     if graph.assumes_cost and values[COST] < 0:
-        return f"cost is {values[COST]:g}, but a budget takes it to be never negative. Use another name for it"
+        return f"cost is {values[COST]:g}, but a budget takes it to be never negative. Give it another name."
     return None
 
 
-def arithmetic_fault(values: Mapping[str, float], names: Iterable[str]) -> str:
-    shown = ", ".join(f"{name} = {values[name]:g}" for name in sorted(names)[:8])
-    return f"the formula's arithmetic gives NaN ({shown}). Guard against 0/0, inf - inf, and sqrt or log below 0"
+def arithmetic_fault(graph: Graph, values: Mapping[str, float]) -> str:
+    shown = ", ".join(f"{name} = {values[name]:g}" for name in sorted(graph.signals)[:8])
+    return f"the formula's arithmetic gives NaN ({shown}). Guard against 0/0, inf - inf, and sqrt or log below 0."
 
 
 class Reader:
@@ -101,5 +101,5 @@ class Reader:
         entry = next(int(np.argmax(found)) for source in sources if (found := source & evaluated).any())
         values = dict(zip(self._program.inputs, table[:, entry].tolist(), strict=True))
         trace = np.searchsorted(traces.offsets, entry, side="right") - 1
-        problem = fault(self._graph, values) or arithmetic_fault(values, self._signals)
-        return SafeRLError(f"Episode {traces.episodes[trace]}, position {entry - traces.offsets[trace]}: {problem}.")
+        problem = fault(self._graph, values) or arithmetic_fault(self._graph, values)
+        return SafeRLError(f"Episode {traces.episodes[trace]}, position {entry - traces.offsets[trace]}: {problem}")

@@ -1,0 +1,1 @@
+"""What episodes show: how often each formula holds, and when and by how much it fails."""
