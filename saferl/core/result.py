@@ -67,3 +67,5 @@ class Result:
     files: Mapping[str, Callable[[Path], object]] = field(default_factory=dict)
     counterexamples: Sequence["Counterexample"] = ()
     assumptions: Sequence[str] = ()
+    #: Set by a stage that caught Ctrl-C and reports what it had by then. The run stops after it.
+    interrupted: bool = False
