@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from saferl.core.errors import require
 
+MAX_MAP_SIDE = 128
+
 
 @dataclass(frozen=True)
 class ClassicSettings:
@@ -37,6 +39,45 @@ class GymSettings:
     #: The entry of `info` that holds the step's cost.
     cost_key: str = "cost"
     max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_time_limit(self.max_steps)
+
+
+@dataclass(frozen=True)
+class GridworldSettings:
+    #: A map file, a shipped map (`seven_a`, `seven_b`), or `generated`.
+    map: str = "seven_a"
+    #: How many cells a guard sees straight ahead.
+    vision: int = 2
+    terminate_if_caught: bool = True
+    max_steps: int = 100
+    #: For `generated`: the side of the square, how many of each thing it holds, and the seed that places them.
+    size: int = 7
+    walls: int = 9
+    guards: int = 2
+    goals: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_time_limit(self.max_steps)
+        require(2 <= self.size <= MAX_MAP_SIDE, f"env.size must be between 2 and {MAX_MAP_SIDE}.")
+        for key in ("vision", "walls", "guards", "goals", "seed"):
+            require(getattr(self, key) >= 0, f"env.{key} must not be negative.")
+        for key in ("size", "walls", "guards", "goals", "seed"):
+            require(
+                self.map == "generated" or getattr(self, key) == getattr(GridworldSettings, key),
+                f"env.{key} shapes a generated map, but env.map is {self.map}. Add env.map=generated.",
+            )
+        require(
+            self.walls + self.guards + self.goals < self.size**2,
+            f"env.walls, env.guards, env.goals and the start do not fit on {self.size**2} cells. Raise env.size.",
+        )
+
+
+@dataclass(frozen=True)
+class WaterTankSettings:
+    max_steps: int = 100
 
     def __post_init__(self) -> None:
         _check_time_limit(self.max_steps)
