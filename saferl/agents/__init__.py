@@ -1,0 +1,1 @@
+"""Agents: trained, loaded from a file, written in Python, or built in."""

@@ -1,0 +1,149 @@
+"""An agent as a self-contained folder: a manifest, and copies of the files that it was loaded from."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from saferl.agents.settings import FileSettings, HeuristicSettings, PythonSettings, RandomSettings, UntrainedSettings
+from saferl.agents.spaces import Space, Spaces, Task
+from saferl.agents.statistics import NO_STATISTICS, find_statistics
+from saferl.core.errors import SafeRLError, did_you_mean, require
+
+FORMAT = 1
+MANIFEST = "agent.json"
+#: Where an MLflow model keeps the folder.
+MODEL_DATA = "data"
+_KINDS = {"heuristic": HeuristicSettings, "random": RandomSettings, "file": FileSettings, "python": PythonSettings}
+
+
+def locate_file(text: str) -> Path:
+    """The agent's file or, for a folder, its manifest."""
+    require(
+        not text.startswith("runs:"),
+        f"Only the runner's agent.path reads {text}. Here, give the folder that mlflow.artifacts.download_artifacts "
+        "returns for it.",
+    )
+    path = Path(text).expanduser()
+    # Stable-Baselines3 lets users leave out the suffix, and the zoo has a folder of that very name.
+    for candidate in (path, Path(f"{path}.zip"), path / MANIFEST, path / MODEL_DATA / MANIFEST):
+        if candidate.is_file():
+            return candidate
+    folder = path if path.is_dir() else path.parent
+    nearby = sorted(file.name for pattern in ("*.zip", "*.onnx") for file in folder.glob(pattern))
+    raise SafeRLError(
+        f"agent.path: {path.resolve()} is no zip, ONNX file or saved model. "
+        + (did_you_mean(path.name, nearby) if nearby else "Check the path.")
+    )
+
+
+def write_folder(task: Task, settings: UntrainedSettings, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    if isinstance(settings, FileSettings) and (path := locate_file(settings.path)).name == MANIFEST:
+        settings = read_folder(path.parent, settings)
+    if isinstance(settings, FileSettings):
+        settings = _copy_files(settings, folder)
+    record = {
+        "format": FORMAT,
+        "kind": next(name for name, kind in _KINDS.items() if isinstance(settings, kind)),
+        "settings": asdict(settings),
+        "environment": task.name,
+        "observation_space": _describe(task.observation_space),
+        "action_space": _describe(task.action_space),
+    }
+    (folder / MANIFEST).write_text(json.dumps(record), encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> tuple[Spaces, UntrainedSettings]:
+    """The spaces and settings that the folder was written with."""
+    path = folder / MANIFEST
+    try:
+        record = json.loads(path.read_bytes())
+        require(
+            record["format"] == FORMAT,
+            f"{path} has format {record['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
+        )
+        settings: UntrainedSettings = _KINDS[record["kind"]](**record["settings"])
+        if isinstance(settings, FileSettings):
+            # Only names count, so that a manifest cannot point outside its folder, or at itself.
+            name, statistics = Path(settings.path), settings.normalize_path or NO_STATISTICS
+            require(name.suffix in (".zip", ".onnx"), f"{path} names {name}, which is no zip or ONNX file.")
+            settings = replace(
+                settings,
+                path=str(folder / name.name),
+                normalize_path=statistics if statistics == NO_STATISTICS else str(folder / Path(statistics).name),
+            )
+        task = Spaces(record["environment"], _restore(record["observation_space"]), _restore(record["action_space"]))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise SafeRLError(f"{path} is not the manifest of an agent saved by saferl: {error!r}") from error
+    return task, settings
+
+
+def read_folder(folder: Path, wanted: FileSettings) -> UntrainedSettings:
+    """The saved agent as `agent=file` runs it: with the user's choices, and never as code."""
+    _, settings = read_manifest(folder)
+    if isinstance(settings, PythonSettings):
+        raise SafeRLError(
+            f"That model is the Python agent {settings.target!r}, and agent=file runs no code. "
+            "If you trust it, use agent=python with that agent.target."
+        )
+    if not isinstance(settings, FileSettings):
+        return settings
+    return replace(
+        settings,
+        normalize_path=wanted.normalize_path or settings.normalize_path,
+        deterministic=wanted.deterministic,
+        check_bounds=wanted.check_bounds and settings.check_bounds,
+        rescale=settings.rescale if wanted.rescale is None else wanted.rescale,
+    )
+
+
+def _copy_files(settings: FileSettings, folder: Path) -> FileSettings:
+    source = locate_file(settings.path)
+    if source.suffix.lower() == ".onnx":
+        from saferl.agents.onnx_agent import read_graph
+
+        # Weights that lie in files of their own are written into the copy.
+        copy = folder / f"{source.stem}.onnx"
+        copy.write_bytes(read_graph(source).SerializeToString())
+    else:
+        copy = shutil.copyfile(source, folder / f"{source.stem}.zip")
+    statistics = find_statistics(source, settings.normalize_path)
+    name = shutil.copyfile(statistics, folder / "vecnormalize.pkl").name if statistics else NO_STATISTICS
+    return replace(settings, path=copy.name, normalize_path=name)
+
+
+def _describe(space: Space) -> dict[str, Any]:
+    match space:
+        case spaces.Dict():
+            return {"Dict": [(key, _describe(part)) for key, part in space.items()]}
+        case spaces.Tuple():
+            return {"Tuple": [_describe(part) for part in space]}
+        case spaces.Box():
+            # As text, since JSON has no infinity.
+            return {"Box": [space.low.astype(str).tolist(), space.high.astype(str).tolist(), str(space.dtype)]}
+        case spaces.Discrete():
+            return {"Discrete": [int(space.n), int(space.start)]}
+        case spaces.MultiDiscrete():
+            return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist()]}
+    return {"MultiBinary": space.shape}
+
+
+def _restore(record: Mapping[str, Any]) -> Space:
+    match record:
+        case {"Dict": pairs}:
+            return spaces.Dict([(key, _restore(part)) for key, part in pairs])
+        case {"Tuple": items}:
+            return spaces.Tuple(map(_restore, items))
+        case {"Box": [low, high, dtype]}:
+            return spaces.Box(np.array(low).astype(dtype), np.array(high).astype(dtype), dtype=dtype)
+        case {"Discrete": [count, start]}:
+            return spaces.Discrete(count, start=start)
+        case {"MultiDiscrete": [counts, start]}:
+            return spaces.MultiDiscrete(counts, start=start)
+    return spaces.MultiBinary(record["MultiBinary"])

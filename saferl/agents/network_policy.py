@@ -1,0 +1,83 @@
+"""The policy of every multilayer perceptron, and the ways in which one samples."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from saferl.agents.spaces import Adapter, Task, first_action
+from saferl.core.arrays import Array, Batch
+from saferl.core.network import Network
+from saferl.core.policy import Policy
+from saferl.core.random import Draws
+
+#: From a network's flat inputs to random actions.
+Sampler: TypeAlias = Callable[[Array, Draws], Array]
+
+
+class NetworkPolicy(Policy):
+    """`encode` turns observations into the network's flat inputs. For a Box it must do nothing but flatten."""
+
+    thread_safe = True
+
+    def __init__(
+        self,
+        name: str,
+        network: Network,
+        task: Task,
+        encode: Adapter,
+        *,
+        offset: "Array | int" = 0,
+        sampler: Sampler | None = None,
+    ) -> None:
+        self.name = name
+        self.deterministic = sampler is None
+        self._network = network
+        self._encode = encode
+        self._offset = offset
+        self._sampler = sampler
+        self._shape = task.action_space.shape or ()
+        # With one-hot inputs or shifted actions, the network alone is not the policy.
+        if isinstance(task.observation_space, spaces.Box) and not np.any(first_action(task.action_space) | offset):
+            self.network = network
+
+    def act(self, observations: Batch, memory: "Batch | None", draws: Draws) -> "tuple[Array, None]":
+        inputs = self._encode(observations)
+        if self._sampler is None:
+            actions = self._network.actions(self._network.outputs(inputs))
+        else:
+            actions = self._sampler(inputs, draws)
+        return (actions + self._offset if self._offset else actions).reshape(len(inputs), *self._shape), None
+
+
+def softmax_sampler(network: Network) -> Sampler:
+    def sample(inputs: Array, draws: Draws) -> Array:
+        logits = network.outputs(inputs).astype(np.float64)
+        return draws.choice("policy", np.exp(logits - logits.max(axis=1, keepdims=True)))
+
+    return sample
+
+
+def epsilon_sampler(network: Network, epsilon: float) -> Sampler:
+    return lambda inputs, draws: explore(network.actions(network.outputs(inputs)), network.output_size, epsilon, draws)
+
+
+def gaussian_sampler(network: Network, deviation: Callable[[Array], Array]) -> Sampler:
+    """Noise is added after the mean is limited, and before it is squashed or clipped."""
+    if network.head is None:
+        raise ValueError("Gaussian noise needs continuous actions.")
+    limit, unlimited = network.head.limit, replace(network, head=replace(network.head, limit=np.inf))
+
+    def sample(inputs: Array, draws: Draws) -> Array:
+        mean = np.clip(network.outputs(inputs), -limit, limit)
+        return unlimited.actions(mean + deviation(inputs) * draws.normal("policy", network.output_size))
+
+    return sample
+
+
+def explore(greedy: Array, count: int, epsilon: float, draws: Draws) -> Array:
+    """With chance `epsilon`, a uniformly random one of `count` actions in place of the greedy one."""
+    chance, pick = draws.uniform("policy", 2).T
+    return np.where(chance < epsilon, (pick * count).astype(np.int64), greedy)

@@ -1,0 +1,138 @@
+"""The keys of the `agent` group."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from saferl.core.errors import require
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """What every trained agent has. All but `deterministic` is part of the cache key."""
+
+    #: The most environment steps to train for. Training stops sooner once the task is solved.
+    steps: int = 100_000
+    #: False samples actions, as the agent did in training.
+    deterministic: bool = True
+    #: The width of each hidden layer.
+    hidden: tuple[int, ...] = (64, 64)
+    learning_rate: float = 1e-3
+    gamma: float = 0.98
+    batch_size: int = 256
+    #: Copies of the environment that step together.
+    envs: int = 8
+    #: Standardises observations and scales rewards by running statistics (`VecNormalize`).
+    normalize: bool = False
+    #: Steps between checkpoints. Each is scored on episodes that training never sees, and the best is kept.
+    eval_every: int = 2048
+    #: By default 128 where the environment's model can simulate them, else 16.
+    eval_episodes: int | None = None
+    #: The mean return that solves the task. By default Gymnasium's reward threshold, if there is one.
+    target_return: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_counts(self, "steps", "batch_size", "envs", "eval_every")
+        _check_fractions(self, "gamma")
+        require(0 < self.learning_rate < math.inf, "agent.learning_rate must be positive.")
+        require(all(width >= 1 for width in self.hidden), "Each width in agent.hidden must be at least 1.")
+        require(self.eval_episodes is None or self.eval_episodes >= 1, "agent.eval_episodes must be at least 1.")
+
+
+@dataclass(frozen=True)
+class DqnSettings(TrainingSettings):
+    """Stable-Baselines3's DQN with a ReLU network."""
+
+    batch_size: int = 128
+    buffer_size: int = 100_000
+    #: Random steps before the first update.
+    learning_starts: int = 1000
+    #: Rewards that a target adds up before it bootstraps.
+    n_steps: int = 5
+    #: Steps of each environment between updates, and the gradient steps in one update.
+    train_freq: int = 8
+    gradient_steps: int = 16
+    target_update_interval: int = 256
+    #: The chance of a random action falls from 1 to `final_epsilon` over so many steps.
+    exploration_steps: int = 8000
+    final_epsilon: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_counts(
+            self,
+            "buffer_size",
+            "n_steps",
+            "train_freq",
+            "gradient_steps",
+            "target_update_interval",
+            "exploration_steps",
+        )
+        _check_fractions(self, "final_epsilon")
+        require(self.learning_starts >= 0, "agent.learning_starts must not be negative.")
+
+
+@dataclass(frozen=True)
+class PpoSettings(TrainingSettings):
+    """Stable-Baselines3's PPO with a tanh network."""
+
+    #: Steps of each environment between updates.
+    n_steps: int = 64
+    n_epochs: int = 10
+    gae_lambda: float = 0.9
+    clip_range: float = 0.2
+    ent_coef: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_counts(self, "n_steps", "n_epochs")
+        _check_fractions(self, "gae_lambda", "clip_range", "ent_coef")
+        require(
+            min(self.batch_size, self.n_steps * self.envs) >= 2,
+            "agent.batch_size, and agent.n_steps times agent.envs, must be at least 2.",
+        )
+
+
+@dataclass(frozen=True)
+class HeuristicSettings:
+    """The environment's built-in controller."""
+
+
+@dataclass(frozen=True)
+class RandomSettings:
+    """Uniformly random actions."""
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    #: A Stable-Baselines3 zip, an ONNX file, a model folder written by saferl, or `runs:/<id>/model`.
+    path: str
+    #: Saved `VecNormalize` statistics, or "none". By default they are looked for beside the file.
+    normalize_path: str | None = None
+    deterministic: bool = True
+    #: False accepts an agent that was trained on observations with other bounds.
+    check_bounds: bool = True
+    #: Whether an ONNX graph's output is scaled from [-1, 1] to the action bounds. Needed if it ends in tanh.
+    rescale: bool | None = None
+
+
+@dataclass(frozen=True)
+class PythonSettings:
+    #: `module.name` or `file.py:name`: a function from one observation to one action, or a policy class.
+    target: str
+    #: False declares that the agent samples its actions. It is also passed to `predict`.
+    deterministic: bool = True
+
+
+UntrainedSettings: TypeAlias = HeuristicSettings | RandomSettings | FileSettings | PythonSettings
+AgentSettings: TypeAlias = DqnSettings | PpoSettings | UntrainedSettings
+
+
+def _check_counts(settings: TrainingSettings, *keys: str) -> None:
+    for key in keys:
+        require(getattr(settings, key) >= 1, f"agent.{key} must be at least 1.")
+
+
+def _check_fractions(settings: TrainingSettings, *keys: str) -> None:
+    for key in keys:
+        require(0 <= getattr(settings, key) <= 1, f"agent.{key} must lie between 0 and 1.")
