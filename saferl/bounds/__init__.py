@@ -1,0 +1,1 @@
+"""Sound enclosures of expression graphs and networks."""

@@ -1,0 +1,98 @@
+"""The actions that an agent may take on a set of observations."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from saferl.bounds import affine
+from saferl.bounds.affine import Affine
+from saferl.bounds.graph import enclose
+from saferl.bounds.linearization import Linearizer
+from saferl.core import ops
+from saferl.core.arrays import Bools
+from saferl.core.expr import var
+from saferl.core.policy import Policy
+from saferl.core.program import Program
+from saferl.verify.problem import Problem, check_policy
+
+
+class Choice(NamedTuple):
+    """One discrete action, across a batch."""
+
+    action: int
+    possible: Bools
+    #: The action is taken only where none of these is negative. Ties count for both sides.
+    advantages: Sequence[Affine]
+
+
+class Controller:
+    def __init__(self, problem: Problem, policy: Policy) -> None:
+        check_policy(policy)
+        self.space = problem.env.action_space
+        self.discrete = isinstance(self.space, gym.spaces.Discrete)
+        #: The actions, if they are discrete.
+        self.actions = range(0)
+        if isinstance(self.space, gym.spaces.Discrete):
+            self.actions = range(int(self.space.start), int(self.space.start + self.space.n))
+        #: True if every action must be covered, whatever the observation.
+        self.free = not policy.deterministic or (self.discrete and problem.noise.action is not None)
+        self.network = None if self.free else policy.network
+        self.program = None if self.free or self.network is not None else policy.program
+        self.linearizer = None if self.network is None else Linearizer(self.network.layers)
+        names = problem.model.action_names
+        #: The engine's cast of a continuous action to the type of its space.
+        self.cast = Program(names, [ops.float32(var(name)) for name in names])
+
+    @property
+    def assumptions(self) -> list[str]:
+        return ["The agent's actions lie in the action space; every one of them is covered."] if self.free else []
+
+    def choices(self, observation: Sequence[Affine], symbols: int, batch: int) -> list[Choice]:
+        if self.program is not None:
+            (action,) = enclose(self.program, observation)
+            # An action outside the space is an error in the real loop, so it must not simply vanish here.
+            invalid = ~((action.low >= self.actions[0]) & (action.high <= self.actions[-1]))
+            invalid |= np.ceil(action.low) > action.high
+            return [
+                Choice(value, np.broadcast_to(invalid | (action.low <= value) & (value <= action.high), batch), ())
+                for value in self.actions
+            ]
+        pairs = list(combinations(range(len(self.actions)), 2))
+        if self.linearizer is None or not pairs:
+            return [Choice(value, np.ones(batch, bool), ()) for value in self.actions]
+        identity = np.eye(len(self.actions))
+        rows = np.array([identity[first] - identity[second] for first, second in pairs])
+        gaps = self.linearizer.enclose(self.network_input(observation, symbols, batch), rows).rows()
+        choices = []
+        for index, value in enumerate(self.actions):
+            advantages = [
+                gap if index == pair[0] else affine.negate(gap)
+                for pair, gap in zip(pairs, gaps, strict=True)
+                if index in pair
+            ]
+            choices.append(Choice(value, ~np.any([gap.high < 0 for gap in advantages], axis=0), advantages))
+        return choices
+
+    def continuous(self, observation: Sequence[Affine], symbols: int, batch: int) -> list[Affine]:
+        if self.network is not None and self.linearizer is not None:
+            inputs = self.network_input(observation, symbols, batch)
+            outputs = self.linearizer.enclose(inputs, np.eye(self.network.output_size))
+            return enclose(self.network.head_program, outputs.rows())
+        if self.program is not None:
+            return enclose(self.cast, enclose(self.program, observation))
+        return list(map(affine.interval, *self.limits))
+
+    @property
+    def limits(self) -> tuple[list[float], list[float]]:
+        """Of each component of a continuous action."""
+        if not isinstance(self.space, gym.spaces.Box):
+            raise TypeError("Discrete actions have no limits.")
+        return self.space.low.ravel().tolist(), self.space.high.ravel().tolist()
+
+    def network_input(self, observation: Sequence[Affine], symbols: int, batch: int) -> Affine:
+        if self.network is None:
+            raise TypeError("The agent has no network.")
+        return affine.stack(enclose(self.network.input_program, observation), symbols, batch)

@@ -1,0 +1,130 @@
+"""Decides boxes for a fixed horizon: simulation for counterexamples, then bounds, then Z3 for what remains."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from saferl.core.arrays import Bools, Floats, Ints
+from saferl.core.progress import progress
+from saferl.core.result import Verdict
+from saferl.rollout.loop import Loop
+from saferl.verify.branch import BranchAndBound, Doubt
+from saferl.verify.falsify import Falsifier
+from saferl.verify.pieces import ANY_ACTION, Stepper
+from saferl.verify.problem import Problem
+from saferl.verify.regions import Finding, Region
+from saferl.verify.settings import SmtSettings
+from saferl.verify.smt_query import Question, ask
+from saferl.verify.smtlib import Query, UnboundedError
+
+# (segments, tolerance) of the enclosures of curved functions. A model that does not replay gets the next.
+_PRECISIONS = ((4, 1e-3), (16, 1e-4), (64, 1e-5))
+# Keys tried for each of Z3's start states, if the agent or the disturbances are random.
+_RANDOM_REPLAYS = 4096
+_SLICE_SECONDS = 0.25
+_TIMED_OUT = "the time ran out. Raise verifier.timeout, lower verifier.radius, or use verifier=reach for long horizons"
+_UNBOUNDED = "some value is undefined or unbounded here (NaN, a division by zero, an action without limits)"
+_NOT_REPLAYED = (
+    "Z3 found a violation that did not replay. The margin is within rounding or the enclosures, or it takes an "
+    "unlikely choice of actions or noise. Loosen the formula, or raise verifier.splits"
+)
+
+
+class Decider:
+    def __init__(self, loop: Loop, problem: Problem, settings: SmtSettings, seed: int) -> None:
+        self._loop = loop
+        self._problem = problem
+        self._settings = settings
+        self._seed = seed
+        self.stepper = Stepper(problem, loop.policy)
+        self.steps_bounded = 0
+        self.z3_queries = 0
+        #: What Z3 was asked, if `export` is set.
+        self.asked: list[Question] = []
+        #: Whether some proved region has traces that still owe something at the horizon.
+        self.unfinished = False
+
+    def decide(self, regions: Sequence[Region], deadline: float) -> list[Finding]:
+        boxes = [region.box for region in regions]
+        self._falsifier = Falsifier(self._loop, self._problem.formula, boxes, self._problem.horizon, self._seed)
+        self._deadline = deadline
+        self._reasons: dict[int, str] = {}
+        self._open = np.ones(len(boxes), bool)
+        if self._settings.falsify:
+            self._falsifier.search(deadline)
+            self._open[list(self._falsifier.found)] = False
+        if self._settings.presolve:
+            proved = self._bound(regions).tolist()
+        else:
+            horizon = self._problem.horizon or 0
+            doubts = [Doubt(index, box, (ANY_ACTION,) * horizon, horizon) for index, box in enumerate(boxes)]
+            proved = [bool(self._open[doubt.region]) and self._refute(doubt) for doubt in doubts]
+        return [self._finding(index, region, proved[index]) for index, region in enumerate(regions)]
+
+    def question(self, doubt: Doubt, precision: int = 0) -> Question:
+        segments, tolerance = _PRECISIONS[precision]
+        query = Query(presolve=self._settings.presolve, segments=segments, tolerance=tolerance)
+        return ask(self.stepper, doubt.box, doubt.actions, query)
+
+    def _finding(self, index: int, region: Region, proved: bool) -> Finding:
+        if index in self._falsifier.found:
+            return Finding(region, Verdict.VIOLATED, counterexample=self._falsifier.found[index])
+        if proved:
+            return Finding(region, Verdict.PROVED)
+        return Finding(region, Verdict.UNKNOWN, self._reasons.get(index, _TIMED_OUT))
+
+    def _bound(self, regions: Sequence[Region]) -> Bools:
+        search = BranchAndBound(
+            self.stepper,
+            [region.box for region in regions],
+            splits=self._settings.splits,
+            try_points=self._try_points if self._settings.falsify else lambda regions, points: None,
+            refute=self._refute,
+            is_open=self._open,
+        )
+        with progress("boxes decided", len(regions)) as advance:
+            decided = 0
+            while True:
+                proved = search.run(min(self._deadline, time.monotonic() + _SLICE_SECONDS))
+                earlier, decided = decided, int(np.sum(proved | ~self._open))
+                advance(decided - earlier)
+                if decided == len(regions) or time.monotonic() >= self._deadline:
+                    break
+        self.steps_bounded += search.steps_bounded
+        self.unfinished |= bool(np.any(search.unfinished & proved))
+        return proved
+
+    def _try_points(self, regions: Ints, points: Floats) -> None:
+        self._falsifier.try_points(regions, points)
+        self._open[list(self._falsifier.found)] = False
+
+    def _refute(self, doubt: Doubt) -> bool:
+        """True if Z3 shows that there is no such trace."""
+        for precision in range(len(_PRECISIONS)):
+            if self._seconds_left() <= 0:
+                break
+            try:
+                question = self.question(doubt, precision)
+            except UnboundedError:
+                self._reasons[doubt.region] = _UNBOUNDED
+                return False
+            self.z3_queries += 1
+            self.asked += [question] if self._settings.export else []
+            answer, start = question.solve(self._seconds_left())
+            if start is None:
+                return answer == "unsat"
+            self._reasons[doubt.region] = _NOT_REPLAYED
+            if self._replays(doubt, start):
+                break
+            if any(self._replays(doubt, clear) for clear in question.clear_starts(self._seconds_left() / 2)):
+                break
+        return False
+
+    def _replays(self, doubt: Doubt, start: Floats) -> bool:
+        count = 1 if self._loop.policy.deterministic and not self._loop.noise.every_step else _RANDOM_REPLAYS
+        self._try_points(np.full(count, doubt.region), np.tile(start, (count, 1)))
+        return doubt.region in self._falsifier.found
+
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()

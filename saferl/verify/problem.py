@@ -1,0 +1,171 @@
+"""An environment's model, a formula and disturbances, put together for a verifier, or refused."""
+
+from collections.abc import Mapping, Sequence
+
+import gymnasium as gym
+import numpy as np
+
+from saferl.bounds import affine
+from saferl.bounds.rounding import FLOAT64
+from saferl.core import ops
+from saferl.core.arrays import Floats
+from saferl.core.errors import SafeRLError, require
+from saferl.core.expr import Expr, as_expr, substitute, var
+from saferl.core.policy import Policy
+from saferl.core.program import Program
+from saferl.envs.conformance import RESETS, STEPS
+from saferl.envs.environment import Environment
+from saferl.envs.model import trace_model
+from saferl.rollout.noise import Noise
+from saferl.rollout.settings import Disturbance
+from saferl.spec.automaton import Automaton
+from saferl.spec.formula import Formula
+from saferl.verify.modes import SETTLED, Modes
+
+# Where a model was seen to differ from the real environment, proofs cover this many times the difference.
+_MISMATCH_FACTOR = 4
+_SIMULATE_INSTEAD = "Check it by simulation instead: verifier=sampling or smc=sequential."
+
+
+def check_policy(policy: Policy) -> None:
+    require(
+        not policy.deterministic or policy.network is not None or policy.program is not None,
+        f"The agent '{policy.name}' is a black box, and a proof needs its weights or equations: a multilayer "
+        f"perceptron with ReLU, tanh or sigmoid, or a heuristic. {_SIMULATE_INSTEAD}",
+    )
+
+
+class Problem:
+    """Its state is the model's, followed by the running sum of each budget. `horizon=None` is all time."""
+
+    def __init__(
+        self, env: Environment, formula: Formula, disturbance: Disturbance, horizon: int | None, verifier: str
+    ) -> None:
+        model = env.require_model(verifier)
+        self.env = env
+        self.formula = formula
+        self.noise = Noise(disturbance, env)
+        self.horizon = horizon if horizon is None or env.max_steps is None else min(horizon, env.max_steps)
+        self.automaton = Automaton(formula, env.step_signals)
+        self._refuse_undecidable(verifier)
+        self.modes = Modes(self.automaton)
+        self._refuse_vacuous()
+
+        size = np.maximum(np.abs(model.domain.low), np.abs(model.domain.high))
+        errors = np.where(env.model_error > 0, _MISMATCH_FACTOR * env.model_error + FLOAT64 * size, 0.0)
+        #: Bounds on the last inputs of `observe` and of `step`, by name. Each may lie that far from zero.
+        self.observe_noise: dict[str, float] = {}
+        self.step_noise: dict[str, float] = {}
+        drift = _noise_variables(self.step_noise, "mismatch", model.state_names, errors)
+        limit = None if horizon is None else env.max_steps
+        self.model = model = trace_model(model.source, env.observation_space, env.action_space, limit, drift)
+        self.state_names = (*model.state_names, *self.automaton.totals)
+
+        noise = _noise_variables(self.observe_noise, "noise", model.observation_names, self.noise.observation)
+        seen = [
+            ops.float32(value + noise[name]) if name in noise else value
+            for name, value in zip(model.observation_names, model.observation, strict=True)
+        ]
+        #: From the state to what the agent sees.
+        self.observe = Program([*self.state_names, *self.observe_noise], seen)
+        #: From the model's state to the state, followed by the atoms if position 0 is read.
+        self.start = self._start_program()
+        #: From the state, the agent's action and the new position to the next state, the end flag and the atoms.
+        self.step = self._step_program()
+
+    def _start_program(self) -> Program:
+        names = self.model.state_names
+        sums, atoms = [as_expr(0.0)] * len(self.automaton.totals), list[Expr]()
+        if self.automaton.first_position == 0:
+            sums = substitute(self.automaton.totals.values(), self.model.at_start)
+            atoms = self._atoms(self.model.at_start, sums)
+        return Program(names, [*map(var, names), *sums, *atoms])
+
+    def _step_program(self) -> Program:
+        model, totals, space = self.model, self.automaton.totals, self.env.action_space
+        terms = substitute(totals.values(), model.after_step)
+        sums = [var(name) + term for name, term in zip(totals, terms, strict=True)]
+        ended = model.after_step["terminated"] | model.after_step["truncated"]
+        outputs = [*model.next_state, *sums, ended, *self._atoms(model.after_step, sums)]
+
+        pushes = _noise_variables(self.step_noise, "push", model.state_names, self.noise.push)
+        disturbed = {name: var(name) + push for name, push in pushes.items()}
+        if isinstance(space, gym.spaces.Box) and self.noise.action is not None:
+            noise = _noise_variables(self.step_noise, "noise", model.action_names, self.noise.action)
+            for name, low, high in zip(model.action_names, space.low.flat, space.high.flat, strict=True):
+                disturbed[name] = ops.float32(ops.clip(var(name) + noise.get(name, 0.0), float(low), float(high)))
+        inputs = [*self.state_names, *model.action_names, "step", *self.step_noise]
+        return Program(inputs, substitute(outputs, disturbed))
+
+    def _atoms(self, signals: Mapping[str, Expr], sums: Sequence[Expr]) -> list[Expr]:
+        conditions = [atom.condition for atom in self.automaton.atoms]
+        return substitute(conditions, {**signals, **dict(zip(self.automaton.totals, sums, strict=True))})
+
+    @property
+    def assumptions(self) -> list[str]:
+        agreement = "exactly"
+        if self.env.model_error.any():
+            agreement = f"to {self.env.model_error.max():.1e}; proofs cover {_MISMATCH_FACTOR} times that at every step"
+        return [
+            f"The model describes {self.env.name}. On {STEPS} sampled steps they agreed {agreement}, "
+            f"and {RESETS} resets lay in its start box.",
+            "A network is evaluated in IEEE float32, in any order of summation. Lower precision is not covered.",
+            *(["Costs are never negative."] if self.formula.graph.assumes_cost else []),
+        ]
+
+    def _refuse_undecidable(self, verifier: str) -> None:
+        automaton, signals = self.automaton, self.formula.signals
+        require(
+            not any(atom.is_python for atom in automaton.atoms),
+            f"{verifier} cannot read a Python predicate. Write it as a comparison in the formula.",
+        )
+        self.env.check_signals(signals)
+        if outside := sorted(name for name in signals if not self.env.is_compiled([name])):
+            raise SafeRLError(
+                f"{verifier} knows only the signals of the model, which lacks {', '.join(outside)}. "
+                f"Add to the model's signals. {_SIMULATE_INSTEAD}"
+            )
+        require(
+            not automaton.has_unbounded_eventually,
+            f"{verifier} cannot decide an F or U without a deadline. Give it one, as in F[0,200](...).",
+        )
+        require(
+            not automaton.has_open_budget,
+            f"{verifier} decides only budgets that cannot recover, such as total(cost) <= 25 or "
+            f"total(abs(x)) <= 3. {_SIMULATE_INSTEAD}",
+        )
+        require(
+            self.noise.bounded or not self.noise.every_step,
+            f"{verifier} needs bounded disturbances. Set disturbance.distribution=uniform.",
+        )
+        require(
+            self.horizon is not None or not (signals & {"step", "truncated"} or automaton.totals),
+            "A proof for all time ignores the time limit and keeps no running sums, so the formula cannot use "
+            "step, truncated or total. Set verifier.horizon.",
+        )
+
+    def _refuse_vacuous(self) -> None:
+        require(self.automaton.can_reject(), f"No trace can violate {self.formula.text}, so a proof would be vacuous.")
+        if self.horizon is None:
+            return
+        anything = [affine.interval(0.0, 1.0)] * len(self.automaton.atoms)
+        modes = np.array([self.modes.initial])
+        for _ in range(self.automaton.first_position, self.horizon + 1):
+            modes, bad, unfinished = self.modes.read(modes, anything)
+            if bad[0] or unfinished[0]:
+                return
+            if modes[0] == SETTLED:
+                break
+        raise SafeRLError(
+            f"No trace can violate {self.formula.text} within {self.horizon} steps, so a proof would be vacuous. "
+            "Raise verifier.horizon."
+        )
+
+
+def _noise_variables(
+    bounds: dict[str, float], kind: str, names: Sequence[str], sizes: Floats | None
+) -> dict[str, Expr]:
+    """A variable for each name whose size is not zero. Their sizes are entered in `bounds`."""
+    chosen = {} if sizes is None else {name: float(size) for name, size in zip(names, sizes, strict=True) if size}
+    bounds.update({f"{kind} of {name}": size for name, size in chosen.items()})
+    return {name: var(f"{kind} of {name}") for name in chosen}

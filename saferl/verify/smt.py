@@ -1,0 +1,156 @@
+"""`verifier=smt`: can the closed loop violate the formula from a box, within a fixed number of steps?"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from saferl.core.arrays import Floats
+from saferl.core.box import Box
+from saferl.core.result import Result, Verdict
+from saferl.envs.environment import Environment
+from saferl.rollout.loop import Loop
+from saferl.rollout.settings import Disturbance
+from saferl.spec.spec import Spec
+from saferl.verify.branch import Doubt
+from saferl.verify.decide import Decider
+from saferl.verify.grid_map import GridMap, make_grid, simulate_grid, telling_counterexamples
+from saferl.verify.map_plots import plot_verdicts
+from saferl.verify.pieces import ANY_ACTION
+from saferl.verify.problem import Problem
+from saferl.verify.regions import (
+    Finding,
+    Region,
+    count_verdicts,
+    describe_finding,
+    findings_table,
+    main_region,
+    radius_of,
+)
+from saferl.verify.settings import SmtSettings
+from saferl.verify.smtlib import UnboundedError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+UNSAFE_SAMPLE = "around an unsafe sample"
+SAFE_SAMPLE = "around a safe sample"
+# The main region gives the stage's verdict, so it goes first and may use this share of the time.
+_MAIN_SHARE = 0.85
+_MAP_REPEATS = 4
+
+
+def check_smt(env: Environment, spec: Spec, disturbance: Disturbance, settings: SmtSettings) -> Problem:
+    """Refuses what cannot be decided. Needs no agent."""
+    problem = Problem(env, spec.formula, disturbance, settings.horizon, "verifier=smt")
+    make_grid(settings, problem.model, main_region(settings, problem.model, problem.noise))
+    return problem
+
+
+def verify_smt(
+    loop: Loop, spec: Spec, settings: SmtSettings | None = None, *, seed: int = 0, workers: int | None = None
+) -> Result:
+    """The verdict is that of the start box, or of the box at `settings.center`.
+
+    `proved` says nothing about later steps. The other boxes may be unreachable, so they only fill the counts and
+    the map.
+    """
+    settings = settings or SmtSettings()
+    began = time.monotonic()
+    deadline = began + settings.timeout
+    problem = check_smt(loop.env, spec, loop.disturbance, settings)
+    model, decider = problem.model, Decider(loop, problem, settings, seed)
+    main = main_region(settings, model, problem.noise)
+    grid = make_grid(settings, model, main)
+    with_others = grid is not None and settings.center is None and settings.boxes > 0
+    findings = decider.decide([main], began + settings.timeout * (_MAIN_SHARE if with_others else 1))
+    still_open = decider.unfinished
+
+    tables, figures, metrics, notes = {}, {}, {}, []
+    if grid is not None:
+        sampled = simulate_grid(
+            loop, spec.formula, grid, horizon=problem.horizon, repeats=_MAP_REPEATS, seed=seed, workers=workers,
+            deadline=deadline,
+        )  # fmt: skip
+        if with_others and (others := _sampled_regions(sampled, settings.boxes, radius_of(settings, model))):
+            findings += decider.decide(others, deadline)
+        findings, tables["disagreements"] = _compare(findings, sampled)
+        metrics["disagreements"] = len(tables["disagreements"])
+        if metrics["disagreements"]:
+            notes.append(f"Sampling and the solver disagree on {metrics['disagreements']} (disagreements.csv).")
+        figures["verdicts"] = partial(plot_verdicts, sampled, findings, model, problem.horizon)
+
+    counts = count_verdicts(findings)
+    summary = [describe_finding(findings[0], model, f"within {problem.horizon} steps")]
+    if still_open:
+        summary.append("Part of the formula falls due only after the horizon, and is not covered.")
+    if len(findings) > 1:
+        summary += [
+            f"Of {len(findings)} boxes: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}.",
+            *notes,
+        ]
+    return Result(
+        summary=" ".join(summary),
+        verdict=findings[0].verdict,
+        scope=loop.scope(region=main.describe(model), horizon=problem.horizon, compiled=True),
+        metrics={**counts, **metrics, "steps_bounded": decider.steps_bounded, "z3_queries": decider.z3_queries},
+        tables={"regions": findings_table(findings, model), **tables},
+        figures=figures,
+        files=_exports(decider, findings, problem) if settings.export else {},
+        counterexamples=[finding.counterexample for finding in findings if finding.counterexample],
+        assumptions=[*problem.assumptions, *decider.stepper.controller.assumptions],
+    )
+
+
+def _sampled_regions(sampled: GridMap, count: int, radius: Floats) -> list[Region]:
+    """Boxes around sampled counterexamples, and around the safe sample nearest to each."""
+    grid, unsafe = sampled.grid, telling_counterexamples(sampled, count)
+    safe, plane = np.flatnonzero(sampled.violation_rate == 0), grid.plane
+    nearest = {int(safe[np.linalg.norm(plane[safe] - plane[i], axis=1).argmin()]) for i in unsafe if len(safe)}
+    return [
+        Region(label, Box.around(grid.points[index], radius))
+        for label, indices in ((UNSAFE_SAMPLE, unsafe), (SAFE_SAMPLE, sorted(nearest)))
+        for index in indices
+    ]
+
+
+def _compare(findings: Sequence[Finding], sampled: GridMap) -> tuple[list[Finding], "DataFrame"]:
+    """The findings, less any proof that a sample contradicts, and a row for each box on which the two differ."""
+    import pandas as pd
+
+    checked, rows = list(findings), []
+    for index, finding in enumerate(findings):
+        inside = finding.region.box.contains(sampled.grid.points)
+        samples, unsafe = int(np.sum(inside & sampled.simulated.all(axis=1))), int(np.sum(inside & sampled.unsafe))
+        if finding.verdict is Verdict.PROVED and unsafe:
+            meaning = "a simulated violation contradicts the proof. This is a fault in saferl: please report it"
+            checked[index] = replace(finding, verdict=Verdict.UNKNOWN, reason=meaning)
+        elif finding.verdict is Verdict.VIOLATED and samples and not unsafe:
+            meaning = "sampling missed a counterexample in this box"
+        elif finding.verdict is Verdict.UNKNOWN and unsafe:
+            meaning = "sampling found a violation that the solver did not confirm"
+        else:
+            continue
+        rows.append((index, finding.region.label, str(finding.verdict), samples, unsafe, meaning))
+    return checked, pd.DataFrame(rows, columns=["box", "region", "solver", "samples", "unsafe_samples", "meaning"])
+
+
+def _exports(decider: Decider, findings: Sequence[Finding], problem: Problem) -> dict[str, Callable[[Path], object]]:
+    questions = {f"asked_{index}.smt2": question for index, question in enumerate(decider.asked)}
+    horizon = problem.horizon or 0
+    for index, finding in enumerate(findings):
+        # Such a region's own verdict already says that it has no finite encoding.
+        with suppress(UnboundedError):
+            questions[f"box_{index}.smt2"] = decider.question(
+                Doubt(index, finding.region.box, (ANY_ACTION,) * horizon, horizon)
+            )
+    return {name: partial(_write, question.smtlib()) for name, question in questions.items()}
+
+
+def _write(text: str, path: Path) -> None:
+    path.write_text(text, encoding="utf-8")
