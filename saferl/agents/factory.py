@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from saferl.agents.folder import MANIFEST, locate_file, read_folder
+from saferl.agents.folder import resolve_file
 from saferl.agents.heuristics import RandomPolicy, make_heuristic
 from saferl.agents.python_agent import python_policy
 from saferl.agents.sb3_agent import load_sb3
@@ -17,24 +17,22 @@ from saferl.core.policy import Policy
 
 def make_agent(env: Task, settings: UntrainedSettings | str | Path | Callable[..., Any] | Policy) -> Policy:
     """A string or a path names a file. A function, class or object is taken as `agent=python` takes its target."""
-    match settings:
+    if isinstance(settings, str | Path):
+        settings = FileSettings(str(settings))
+    match resolve_file(settings) if isinstance(settings, FileSettings) else settings:
         case HeuristicSettings():
             return make_heuristic(env)
         case RandomSettings():
             return RandomPolicy(env)
         case PythonSettings(target, deterministic):
             return python_policy(env, resolve(target, "agent.target"), target, deterministic)
-        case str() | Path():
-            return _load(env, FileSettings(str(settings)))
-        case FileSettings():
-            return _load(env, settings)
+        case FileSettings() as file:
+            return _load(env, file)
     return python_policy(env, settings, getattr(settings, "__name__", type(settings).__name__))
 
 
 def _load(env: Task, settings: FileSettings) -> Policy:
-    path = locate_file(settings.path)
-    if path.name == MANIFEST:
-        return make_agent(env, read_folder(path.parent, settings))
+    path = Path(settings.path)
     statistics = find_statistics(path, settings.normalize_path)
     if path.suffix.lower() == ".onnx":
         from saferl.agents.onnx_agent import load_onnx

@@ -18,7 +18,7 @@ from saferl.core.errors import SafeRLError, did_you_mean, require
 FORMAT = 1
 MANIFEST = "agent.json"
 #: Where an MLflow model keeps the folder.
-MODEL_DATA = "data"
+MODEL_DATA = Path("data", "agent")
 _KINDS = {"heuristic": HeuristicSettings, "random": RandomSettings, "file": FileSettings, "python": PythonSettings}
 
 
@@ -42,10 +42,20 @@ def locate_file(text: str) -> Path:
     )
 
 
+def resolve_file(settings: UntrainedSettings) -> UntrainedSettings:
+    """With the exact paths of the agent and of its statistics. A folder gives way to the agent that it holds."""
+    if not isinstance(settings, FileSettings):
+        return settings
+    path = locate_file(settings.path)
+    if path.name == MANIFEST:
+        return resolve_file(_saved_agent(path.parent, settings))
+    statistics = find_statistics(path, settings.normalize_path)
+    return replace(settings, path=str(path), normalize_path=str(statistics or NO_STATISTICS))
+
+
 def write_folder(task: Task, settings: UntrainedSettings, folder: Path) -> None:
     folder.mkdir(parents=True)
-    if isinstance(settings, FileSettings) and (path := locate_file(settings.path)).name == MANIFEST:
-        settings = read_folder(path.parent, settings)
+    settings = resolve_file(settings)
     if isinstance(settings, FileSettings):
         settings = _copy_files(settings, folder)
     record = {
@@ -84,7 +94,7 @@ def read_manifest(folder: Path) -> tuple[Spaces, UntrainedSettings]:
     return task, settings
 
 
-def read_folder(folder: Path, wanted: FileSettings) -> UntrainedSettings:
+def _saved_agent(folder: Path, wanted: FileSettings) -> UntrainedSettings:
     """The saved agent as `agent=file` runs it: with the user's choices, and never as code."""
     _, settings = read_manifest(folder)
     if isinstance(settings, PythonSettings):
@@ -104,7 +114,7 @@ def read_folder(folder: Path, wanted: FileSettings) -> UntrainedSettings:
 
 
 def _copy_files(settings: FileSettings, folder: Path) -> FileSettings:
-    source = locate_file(settings.path)
+    source = Path(settings.path)
     if source.suffix.lower() == ".onnx":
         from saferl.agents.onnx_agent import read_graph
 

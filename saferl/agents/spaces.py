@@ -1,5 +1,6 @@
 """How an environment's spaces relate to those that an agent was trained on."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from gymnasium import spaces
 
 from saferl.core.arrays import Array, Batch
 from saferl.core.errors import require
+from saferl.envs.spaces import stack
 
 Space: TypeAlias = spaces.Space[Any]
 Adapter: TypeAlias = Callable[[Any], Any]
@@ -47,6 +49,13 @@ def flatten(space: Space, batch: Any) -> Array:
         np.put_along_axis(hot, rows - np.ravel(space.start) + np.cumsum(sizes) - sizes, 1, axis=1)
         return hot
     return rows
+
+
+def examples(space: Space, count: int) -> Batch:
+    """A batch of points of the space, the same each time."""
+    space = copy.deepcopy(space)
+    space.seed(0)
+    return stack(space, [space.sample() for _ in range(count)])
 
 
 def is_image(space: Space) -> bool:

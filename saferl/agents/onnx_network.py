@@ -1,0 +1,111 @@
+"""The layers of an ONNX graph, where its output is exactly that of a multilayer perceptron."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from saferl.core.arrays import Array
+from saferl.core.network import Activation, Layer
+
+_ACTIVATIONS = {"Relu": Activation.RELU, "Tanh": Activation.TANH, "Sigmoid": Activation.SIGMOID}
+
+
+@dataclass(frozen=True, eq=False)
+class Perceptron:
+    layers: tuple[Layer, ...]
+    #: Whether the graph itself ends by taking the first highest output.
+    argmax: bool
+
+
+def extract_perceptron(graph: onnx.GraphProto, source: str, output: str, inputs: int) -> Perceptron | None:
+    """None unless each node from `source` to `output` is understood. Other outputs, such as a value, do not matter."""
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and "value" in (attributes := _attributes(node)):
+            constants[node.output[0]] = numpy_helper.to_array(attributes["value"])
+    chain = _chain(graph, source, output, set(constants))
+    if chain is None:
+        return None
+    builder = _Builder(inputs)
+    for node in chain:
+        if not builder.add(node.op_type, _attributes(node), [constants.get(name) for name in node.input if name]):
+            return None
+    return Perceptron(tuple(builder.layers), builder.argmax) if builder.layers else None
+
+
+def _chain(graph: onnx.GraphProto, source: str, output: str, constants: set[str]) -> list[onnx.NodeProto] | None:
+    """The nodes from `source` to `output`, if each is a standard one with one input that is not a constant."""
+    chain: list[onnx.NodeProto] = []
+    for node in reversed(graph.node):
+        if output in node.output:
+            varying = [name for name in node.input if name and name not in constants]
+            if len(varying) != 1 or node.domain not in ("", "ai.onnx"):
+                return None
+            chain.append(node)
+            output = varying[0]
+    return chain[::-1] if output == source else None
+
+
+class _Builder:
+    """Follows one observation through the nodes. Its values stay in one row of `width` numbers throughout."""
+
+    def __init__(self, width: int) -> None:
+        self.layers: list[Layer] = []
+        self.argmax = False
+        self._width = width
+        self._lacks_bias = False
+
+    def add(self, operator: str, attributes: dict[str, Any], operands: list[Array | None]) -> bool:
+        """False if the node does not fit a perceptron. The operand that is None is the varying one."""
+        match operator, operands:
+            case "Identity", [None]:
+                return True
+            case "Cast", [None]:
+                return bool(attributes["to"] == (onnx.TensorProto.INT64 if self.argmax else onnx.TensorProto.FLOAT))
+            case "Flatten", [None]:
+                return bool(attributes.get("axis", 1) == 1)
+            case "Reshape", [None, np.ndarray() as shape]:
+                return self.argmax or shape.tolist() in ([-1, self._width], [1, self._width], [0, -1], [1, -1])
+            case _ if self.argmax:
+                return False
+            case "ArgMax", [None]:
+                self.argmax = True
+                return attributes.get("axis", 0) in (1, -1) and not attributes.get("select_last_index")
+            case "MatMul", [None, np.ndarray() as weight]:
+                return self._linear(weight.T)
+            case "Gemm", [None, np.ndarray() as weight, *bias]:
+                plain = attributes.get("alpha", 1) == attributes.get("beta", 1) == 1 and not attributes.get("transA")
+                weight = weight if attributes.get("transB") else weight.T
+                return plain and self._linear(weight) and all(self._bias(each) for each in bias)
+            case "Add", [None, np.ndarray() as offset] | [np.ndarray() as offset, None]:
+                return self._bias(offset)
+            case _, [None] if operator in _ACTIVATIONS:
+                return self._activate(_ACTIVATIONS[operator])
+        return False
+
+    def _linear(self, weight: Array) -> bool:
+        if weight.dtype != np.float32 or weight.shape[1:] != (self._width,):
+            return False
+        self._width, self._lacks_bias = len(weight), True
+        self.layers.append(Layer(weight, np.zeros(len(weight), np.float32)))
+        return True
+
+    def _bias(self, bias: Array | None) -> bool:
+        # A second bias would have to be added to the first, which rounds.
+        if bias is None or not self._lacks_bias or bias.shape not in ((self._width,), (1, self._width)):
+            return False
+        self.layers[-1], self._lacks_bias = replace(self.layers[-1], bias=bias.ravel()), False
+        return True
+
+    def _activate(self, activation: Activation) -> bool:
+        if not self.layers or self.layers[-1].activation is not Activation.IDENTITY:
+            return False
+        self.layers[-1], self._lacks_bias = replace(self.layers[-1], activation=activation), False
+        return True
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}

@@ -1,0 +1,103 @@
+"""The episodes that an agent lives through in training, as traces. Any formula can then be checked on them later."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from saferl.core.arrays import Floats
+from saferl.core.traces import Traces
+from saferl.envs.environment import Environment
+from saferl.envs.gym_simulator import GymEnv
+from saferl.envs.readout import Transitions
+from saferl.envs.spaces import stack
+
+#: Recording stops at this many numbers (128 MiB): over a million CartPole steps.
+MAX_VALUES = 1 << 24
+
+
+class TrainingLog:
+    """Collects episodes from all copies of the environment, in the order in which they end."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._signals = env.default_signals
+        self._readout = env.readout(self._signals)
+        self._episodes: list[Floats] = []
+        self._finished: list[bool] = []
+        self.steps = 0
+        #: For each finished episode, recorded or not: the steps so far, and its return.
+        self.returns: list[tuple[int, float]] = []
+
+    def has_room(self) -> bool:
+        return self.steps * len(self._signals) <= MAX_VALUES
+
+    def state_of(self, instance: GymEnv) -> Floats | None:
+        return self._env.model.source.get_state(instance) if self._env.model else None
+
+    def add(self, start: tuple[Any, Any], steps: list[tuple[Any, ...]], finished: bool) -> None:
+        """`start` is (observation, state). A step is (action, state, *what Gymnasium's step returned)."""
+        env = self._env
+        actions, states, observations, *outcomes = zip(*steps, strict=True)
+        rewards, terminated, truncated, infos = outcomes
+        path = np.array([start[1], *states]).T if env.model else None
+        first, before, after = (None,) * 3 if path is None else (path[:, :1], path[:, :-1], path[:, 1:])
+        transitions = Transitions(
+            stack(env.observation_space, observations), np.asarray(stack(env.action_space, actions)), rewards,
+            terminated, truncated, infos, np.arange(1, len(steps) + 1), before, after,
+        )  # fmt: skip
+        at_start = self._readout.at_start(1, stack(env.observation_space, [start[0]]), first)
+        self._episodes.append(np.hstack([at_start, self._readout.after_step(transitions)]))
+        self._finished.append(finished)
+
+    def traces(self) -> Traces:
+        episodes = [dict(zip(self._signals, rows, strict=True)) for rows in self._episodes]
+        traces = Traces.from_episodes(episodes, step_signals=self._env.step_signals)
+        return replace(traces, finished=np.array(self._finished))
+
+
+class Recorded(gym.Wrapper[Any, Any, Any, Any]):
+    """Stands next to the environment, so that it sees what really happened, whatever wraps it in turn."""
+
+    def __init__(self, env: GymEnv, log: TrainingLog) -> None:
+        super().__init__(env)
+        self._log = log
+        self._start: tuple[Any, Any] = (None, None)
+        self._steps: list[tuple[Any, ...]] = []
+        self._return = 0.0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._flush(finished=False)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._start, self._return = (_snapshot(observation), self._log.state_of(self.env)), 0.0
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        log, taken = self._log, _snapshot(action)
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        recording = log.has_room()
+        if recording:
+            seen = _snapshot(observation), reward, terminated, truncated, _snapshot(info) if info else {}
+            self._steps.append((taken, log.state_of(self.env), *seen))
+        log.steps += 1
+        self._return += float(reward)
+        if terminated or truncated:
+            log.returns.append((log.steps, self._return))
+            self._flush(finished=recording)
+        return result
+
+    def close(self) -> None:
+        self._flush(finished=False)
+        super().close()
+
+    def _flush(self, *, finished: bool) -> None:
+        if self._steps:
+            self._log.add(self._start, self._steps, finished)
+            self._steps = []
+
+
+def _snapshot(value: Any) -> Any:
+    """Some environments write each step into the same array or dict."""
+    return value.copy() if isinstance(value, np.ndarray | np.generic) else copy.deepcopy(value)

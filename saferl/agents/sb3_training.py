@@ -1,0 +1,202 @@
+"""Trains with Stable-Baselines3, and keeps the checkpoint that scores best."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import gymnasium as gym
+import torch
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from saferl.agents.factory import make_agent
+from saferl.agents.recording import Recorded, TrainingLog
+from saferl.agents.settings import DqnSettings, PpoSettings
+from saferl.agents.spaces import is_image
+from saferl.agents.training import (
+    AGENT_FILE,
+    EPISODES_FILE,
+    STATISTICS_FILE,
+    History,
+    Score,
+    check_training,
+    checkpoint_in,
+    needs_convolutions,
+)
+from saferl.core.errors import SafeRLError
+from saferl.core.policy import Policy
+from saferl.core.progress import progress
+from saferl.core.trace_file import save_traces
+from saferl.envs.environment import Environment
+from saferl.envs.gym_simulator import GymEnv
+
+
+def train(
+    env: Environment,
+    settings: DqnSettings | PpoSettings,
+    score: Callable[[Policy], Score],
+    folder: Path,
+    *,
+    seed: int = 0,
+    device: str = "cpu",
+) -> History:
+    """Fills the existing `folder` with the best checkpoint, the training episodes and the history."""
+    check_training(env, settings)
+    began, log = time.monotonic(), TrainingLog(env)
+    with (
+        _failures_reported(env),
+        _threads(torch.get_num_threads() if needs_convolutions(env.observation_space) else 1),
+        closing(_vector_env(env, settings, log)) as vector,
+        progress("agent: training steps", settings.steps) as advance,
+    ):
+        model = _algorithm(vector, settings, seed, device)
+        model.set_logger(Logger(None, []))
+        keeper = _Keeper(env, settings.eval_every, score, folder, advance)
+        model.learn(settings.steps, keeper, log_interval=None)  # type: ignore[arg-type]
+    best_step, best = keeper.best()
+    evaluations = [(step, each.mean_return) for step, each in keeper.scores.items()]
+    history = History(log.steps, time.monotonic() - began, best_step, best, log.returns, evaluations)
+    save_traces(log.traces(), folder / EPISODES_FILE)
+    history.save(folder)
+    return history
+
+
+def _vector_env(env: Environment, settings: DqnSettings | PpoSettings, log: TrainingLog) -> VecEnv:
+    vector = DummyVecEnv([lambda: _trainable(Recorded(env.make(), log))] * settings.envs)
+    return VecNormalize(vector, gamma=settings.gamma) if settings.normalize else vector
+
+
+def _trainable(env: GymEnv) -> GymEnv:
+    """Stable-Baselines3 takes no nested observations, and counts discrete values from 0. Loading undoes both steps."""
+    seen, actions = env.observation_space, env.action_space
+    if not needs_convolutions(seen) and (not isinstance(seen, gym.spaces.Box) or is_image(seen) or not seen.shape):
+        env = gym.wrappers.FlattenObservation(env)
+    if isinstance(actions, gym.spaces.Discrete) and actions.start:
+        env = gym.wrappers.TransformAction(env, lambda index: index + actions.start, gym.spaces.Discrete(actions.n))
+    if isinstance(actions, gym.spaces.MultiDiscrete) and actions.start.any():
+        counted = gym.spaces.MultiDiscrete(actions.nvec)
+        env = gym.wrappers.TransformAction(env, lambda indices: indices + actions.start, counted)
+    return env
+
+
+def _algorithm(vector: VecEnv, settings: DqnSettings | PpoSettings, seed: int, device: str) -> BaseAlgorithm:
+    nested = isinstance(vector.observation_space, gym.spaces.Dict)
+    policy = "MultiInputPolicy" if nested else "CnnPolicy" if is_image(vector.observation_space) else "MlpPolicy"
+    # With networks this small, an unfused optimiser step costs as much as the gradient.
+    optimizer = {"fused": True, "eps": 1e-5}
+    shared: dict[str, Any] = {
+        "learning_rate": settings.learning_rate,
+        "gamma": settings.gamma,
+        "batch_size": settings.batch_size,
+        "n_steps": settings.n_steps,
+        "policy_kwargs": {"net_arch": list(settings.hidden), "optimizer_kwargs": optimizer},
+        # The copies of the environment take consecutive seeds, which two runs must not share.
+        "seed": seed * settings.envs % (1 << 31),
+        "device": device,
+    }
+    if isinstance(settings, PpoSettings):
+        return PPO(
+            policy,
+            vector,
+            n_epochs=settings.n_epochs,
+            gae_lambda=settings.gae_lambda,
+            clip_range=settings.clip_range,
+            ent_coef=settings.ent_coef,
+            **shared,
+        )
+    return DQN(
+        policy,
+        vector,
+        buffer_size=settings.buffer_size,
+        learning_starts=settings.learning_starts,
+        train_freq=settings.train_freq,
+        gradient_steps=settings.gradient_steps,
+        target_update_interval=settings.target_update_interval,
+        exploration_fraction=settings.exploration_steps / settings.steps,
+        exploration_final_eps=settings.final_epsilon,
+        # Stable-Baselines3 has no n-step buffer for Dict observations.
+        **shared | ({"n_steps": 1} if nested else {}),
+    )
+
+
+class _Keeper(BaseCallback):
+    """Scores each checkpoint as it is loaded from its files, so that what is kept is what was scored."""
+
+    def __init__(
+        self,
+        env: Environment,
+        every: int,
+        score: Callable[[Policy], Score],
+        folder: Path,
+        advance: Callable[[float], None],
+    ) -> None:
+        super().__init__()
+        self.scores: dict[int, Score] = {}
+        self._env = env
+        self._every = every
+        self._score = score
+        self._folder = folder
+        self._advance = advance
+        self._last_step = 0
+        self._solved = False
+
+    def best(self) -> tuple[int, Score]:
+        """Of equal scores, the latest."""
+        return max(reversed(self.scores.items()), key=lambda item: item[1])
+
+    def _on_step(self) -> bool:
+        self._advance(self.training_env.num_envs)
+        return not self._solved
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps - self._last_step >= self._every:
+            self._checkpoint()
+
+    def _on_training_end(self) -> None:
+        if not self._solved:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        step = self._last_step = self.model.num_timesteps
+        with TemporaryDirectory() as scratch:
+            candidate = Path(scratch)
+            self.model.save(candidate / AGENT_FILE)
+            if (normalizer := self.model.get_vec_normalize_env()) is not None:
+                normalizer.save(str(candidate / STATISTICS_FILE))
+            self.scores[step] = self._score(make_agent(self._env, checkpoint_in(candidate)))
+            if self.best()[0] == step:
+                for file in candidate.iterdir():
+                    shutil.copyfile(file, self._folder / file.name)
+        self._solved = self.scores[step].solved
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    """One thread is the fastest for a small network, and makes its training independent of the number of cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def _failures_reported(env: Environment) -> Iterator[None]:
+    try:
+        yield
+    except SafeRLError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise SafeRLError(
+            f"Training on {env.name} failed ({type(error).__name__}: {cause}). Check the environment with "
+            "gymnasium.utils.env_checker.check_env; if the values are NaN, lower agent.learning_rate."
+        ) from error

@@ -1,0 +1,90 @@
+"""What training takes and leaves behind. Reading a trained agent needs none of Stable-Baselines3."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gymnasium import spaces
+
+from saferl.agents.settings import DqnSettings, FileSettings, TrainingSettings
+from saferl.agents.spaces import Space, Task, is_image, parts
+from saferl.agents.statistics import NO_STATISTICS
+from saferl.core.errors import require
+
+#: Part of the cache key. Raise it whenever the same settings would train another agent, or store it differently.
+TRAINING_VERSION = 1
+AGENT_FILE = "agent.zip"
+STATISTICS_FILE = "vecnormalize.pkl"
+EPISODES_FILE = "episodes.parquet"
+_HISTORY_FILE = "history.json"
+# The smallest image that fits Stable-Baselines3's convolutions.
+_MIN_IMAGE_SIDE = 36
+
+
+class Score(NamedTuple):
+    """Of one checkpoint. The greater score, compared field by field, is the better agent."""
+
+    solved: bool
+    mean_return: float
+    #: Among equal returns, prefers the agent that holds out longer past the time limit.
+    endurance: float = 0.0
+
+
+@dataclass(frozen=True)
+class History:
+    steps: int
+    seconds: float
+    #: The step at which the kept checkpoint was taken, and its score.
+    best_step: int
+    best: Score
+    #: Pairs of a step and a return: of each training episode, and the mean of each checkpoint.
+    returns: Sequence[tuple[int, float]]
+    evaluations: Sequence[tuple[int, float]]
+
+    def save(self, folder: Path) -> None:
+        (folder / _HISTORY_FILE).write_text(json.dumps({"format": TRAINING_VERSION} | asdict(self)), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "History":
+        record = json.loads((folder / _HISTORY_FILE).read_bytes())
+        del record["format"]
+        return cls(**record | {"best": Score(*record["best"])})
+
+
+def checkpoint_in(folder: Path, deterministic: bool = True) -> FileSettings:
+    statistics = folder / STATISTICS_FILE
+    return FileSettings(
+        str(folder / AGENT_FILE), str(statistics) if statistics.exists() else NO_STATISTICS, deterministic
+    )
+
+
+def check_training(env: Task, settings: TrainingSettings) -> None:
+    require(
+        not isinstance(settings, DqnSettings) or isinstance(env.action_space, spaces.Discrete),
+        f"agent=dqn needs Discrete actions, but {env.name} has {env.action_space}. Use agent=ppo.",
+    )
+    require(
+        not isinstance(env.action_space, spaces.Box) or env.action_space.is_bounded(),
+        f"Training needs bounded actions, but {env.name} has {env.action_space}. Bound them with env.wrappers.",
+    )
+    require(
+        not (settings.normalize and needs_convolutions(env.observation_space)),
+        "agent.normalize=true does not apply to images, which are scaled already.",
+    )
+
+
+def needs_convolutions(space: Space) -> bool:
+    return any(is_image(part) and sorted(part.shape or ())[1] >= _MIN_IMAGE_SIDE for part in parts(space))
+
+
+def resolve_device(env: Task, device: str) -> str:
+    """`auto` takes a GPU only for images: a small perceptron trains faster on the processor."""
+    if device == "cpu" or (device == "auto" and not needs_convolutions(env.observation_space)):
+        return "cpu"
+    import torch
+
+    available = torch.cuda.is_available()
+    require(available or device == "auto", f"device={device}, but torch finds no GPU. Use device=auto or device=cpu.")
+    return "cuda" if available else "cpu"

@@ -1,0 +1,95 @@
+"""What the agent stage reports."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from saferl.agents.settings import FileSettings, UntrainedSettings
+from saferl.agents.training import EPISODES_FILE, History
+from saferl.core.errors import SafeRLError
+from saferl.core.plotting import NEUTRAL, SAFE, UNDECIDED, UNSAFE, new_figure
+from saferl.core.policy import Policy
+from saferl.core.result import Curve, Result
+from saferl.core.trace_file import load_traces
+from saferl.spec.formula import Formula
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MAX_CURVE_POINTS = 500
+
+
+def loaded_result(policy: Policy, settings: UntrainedSettings) -> Result:
+    summary = f"Using {policy.name}: {_describe(policy)}."
+    if isinstance(settings, FileSettings):
+        summary += f" VecNormalize statistics: {settings.normalize_path}."
+    return Result(summary, metrics={"cached": 0, "training_violations": 0})
+
+
+def training_result(policy: Policy, folder: Path, formula: Formula, cached: bool) -> Result:
+    try:
+        history, traces = History.load(folder), load_traces(folder / EPISODES_FILE)
+    except (OSError, ValueError, KeyError, TypeError, SafeRLError) as error:
+        raise SafeRLError(f"The cached agent is damaged ({error}). Delete {folder} to train it again.") from error
+    best = history.best
+    metrics = {
+        "cached": int(cached),
+        "steps": history.steps,
+        "eval_return": best.mean_return,
+        "solved": int(best.solved),
+    }
+    curves = {"training_return": _curve(history.returns), "evaluation_return": _curve(history.evaluations)}
+    summary = (
+        f"{'Took' if cached else 'Trained'} {policy.name}{' from the cache' * cached}: {_describe(policy)}. "
+        f"Its best checkpoint, at step {history.best_step:,} of {history.steps:,}, returns {best.mean_return:.5g} on "
+        "separate seeds."
+    )
+    assumptions = []
+    if missing := formula.signals - traces.signals.keys():
+        assumptions.append(f"Violations in training are not counted: {min(missing)} was not recorded.")
+    else:
+        evaluation = formula.evaluate(traces)
+        violated = evaluation.decided & ~evaluation.satisfied
+        metrics |= {"training_episodes": len(traces), "training_violations": int(violated.sum())}
+        curves["cumulative_violations"] = _curve(np.column_stack([np.cumsum(traces.steps), np.cumsum(violated)]))
+        summary += f" {violated.sum():,} of {len(traces):,} training episodes violated the spec."
+        if (recorded := traces.steps.sum()) < history.steps:
+            assumptions.append(f"Violations are counted in the first {recorded:,} steps of training only.")
+    figures = {"training": partial(_plot, history, curves.get("cumulative_violations"))}
+    return Result(summary, metrics=metrics, curves=curves, figures=figures, assumptions=assumptions)
+
+
+def _describe(policy: Policy) -> str:
+    if (network := policy.network) is not None:
+        widths = [network.input_size, *(len(layer.bias) for layer in network.layers)]
+        activation = f" {network.layers[0].activation.name.lower()}" if len(widths) > 2 else ""
+        kind = f"a {'-'.join(map(str, widths))}{activation} network"
+    else:
+        kind = "a black box" if policy.program is None else "a controller written as expressions"
+    return kind if policy.deterministic else f"{kind} that samples its actions"
+
+
+def _curve(points: "Sequence[tuple[int, float]] | np.ndarray") -> Curve:
+    """Thinned evenly, with the last point kept."""
+    table = np.reshape(points, (-1, 2))
+    kept = np.linspace(len(table) - 1, 0, min(len(table), _MAX_CURVE_POINTS)).round().astype(int)[::-1]
+    return Curve(table[kept, 0].astype(np.int64), table[kept, 1].astype(np.float64))
+
+
+def _plot(history: History, violations: Curve | None) -> "Figure":
+    figure, axes = new_figure(1, 1 if violations is None else 2)
+    axes[0].plot(*np.reshape(history.returns, (-1, 2)).T, ".", color=NEUTRAL, alpha=0.35, label="training episodes")
+    axes[0].plot(*np.transpose(history.evaluations), "-", color=UNDECIDED, label="checkpoints, on separate seeds")
+    axes[0].plot(history.best_step, history.best.mean_return, "*", color=SAFE, markersize=15, label="kept")
+    axes[0].set(title="Return in training", xlabel="environment steps", ylabel="return")
+    figure.legend(loc="outside lower left", ncols=3, frameon=False)
+    if violations is not None:
+        axes[1].step([0, *violations.steps], [0, *violations.values], where="post", color=UNSAFE)
+        axes[1].set(title="Violations in training", xlabel="environment steps", ylabel="violating episodes so far")
+        axes[1].set_ylim(0, max(1, violations.values[-1]) * 1.05)
+    for panel in axes:
+        panel.locator_params(axis="x", nbins=6)
+    return figure

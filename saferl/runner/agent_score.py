@@ -1,0 +1,71 @@
+"""Scores a checkpoint on episodes that neither training nor any later stage sees. The spec plays no part."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+
+from saferl.agents.settings import TrainingSettings
+from saferl.agents.training import Score
+from saferl.core.policy import Policy
+from saferl.envs.environment import Environment
+from saferl.rollout.engine import rollout
+from saferl.rollout.loop import Loop
+from saferl.rollout.settings import Disturbance
+
+_COMPILED_EPISODES = 128
+_REAL_EPISODES = 16
+#: The endurance test: so many time limits in a row, from a start box so many times as wide.
+_LEGS = 6
+_START_SCALE = 2.0
+
+
+def make_score(
+    env: Environment, settings: TrainingSettings, seed: int, workers: int | None
+) -> Callable[[Policy], Score]:
+    compiled = env.is_compiled(["reward"])
+    episodes = settings.eval_episodes or (_COMPILED_EPISODES if compiled else _REAL_EPISODES)
+    target = _reward_threshold(env) if settings.target_return is None else settings.target_return
+
+    def score(policy: Policy) -> Score:
+        loop = Loop(env, policy)
+        traces = rollout(
+            loop, episodes, seed=seed, stage="checkpoint", signals=["reward", "terminated"], workers=workers
+        )
+        mean_return = float(traces.total("reward").mean())
+        if mean_return < target:
+            return Score(False, mean_return)
+        # If episodes that run out of time return more than those that end, the task is to stay alive.
+        ended, returns = traces.final("terminated") > 0, traces.total("reward")
+        survival = not ended.all() and (not ended.any() or returns[~ended].mean() > returns[ended].mean())
+        if not (compiled and survival):
+            return Score(True, mean_return)
+        endurance = _endurance(env, policy, episodes, seed)
+        return Score(endurance == 1 and not ended.any(), mean_return, endurance)
+
+    return score
+
+
+def _reward_threshold(env: Environment) -> float:
+    with closing(env.make()) as instance:
+        entry = instance.spec
+    if entry is None or entry.reward_threshold is None:
+        return np.inf
+    return float(entry.reward_threshold)
+
+
+def _endurance(env: Environment, policy: Policy, episodes: int, seed: int) -> float:
+    """The share of a long run that episodes survive. Many agents with a full return only drift away slowly."""
+    names = env.require_model("The endurance test").state_names
+    loop = Loop(env, policy, Disturbance(start_scale=_START_SCALE))
+    starts, running, survived = None, episodes, 0
+    for _ in range(_LEGS):
+        traces = rollout(
+            loop, running, seed=seed, stage="endurance", signals=[*names, "terminated"], starts=starts, workers=1
+        )
+        starts = np.column_stack([traces.final(name) for name in names])[traces.final("terminated") == 0]
+        running = len(starts)
+        survived += running
+        if not running:
+            break
+    return survived / (episodes * _LEGS)

@@ -1,0 +1,107 @@
+"""The agent stage: loads an agent, or takes a trained one from the cache, training it first if need be."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from saferl.agents.factory import make_agent
+from saferl.agents.folder import resolve_file
+from saferl.agents.settings import (
+    AgentSettings,
+    DqnSettings,
+    FileSettings,
+    PpoSettings,
+    PythonSettings,
+    TrainingSettings,
+    UntrainedSettings,
+)
+from saferl.agents.training import TRAINING_VERSION, check_training, checkpoint_in, resolve_device
+from saferl.core.policy import Policy
+from saferl.core.program import Program
+from saferl.core.result import Result
+from saferl.envs.environment import Environment
+from saferl.runner.agent_cache import cached_folder
+from saferl.runner.agent_model import RUNS_SCHEME, download_model, model_uri
+from saferl.runner.agent_result import loaded_result, training_result
+from saferl.runner.agent_score import make_score
+from saferl.spec.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class ObtainedAgent:
+    policy: Policy
+    result: Result
+    #: Makes the same policy again, without training or a download.
+    source: UntrainedSettings
+    #: Where the cache holds a trained or downloaded agent.
+    folder: Path | None = None
+
+
+def check_agent(env: Environment, settings: AgentSettings) -> None:
+    """Refuses what can be refused without training, reading weights or running the user's code."""
+    if isinstance(settings, TrainingSettings):
+        check_training(env, settings)
+    elif isinstance(settings, FileSettings) and settings.path.startswith(RUNS_SCHEME):
+        model_uri(settings.path)
+    elif isinstance(settings, FileSettings):
+        resolve_file(settings)
+    elif not isinstance(settings, PythonSettings):
+        make_agent(env, settings)
+
+
+def obtain_agent(
+    env: Environment,
+    settings: AgentSettings,
+    spec: Spec,
+    *,
+    seed: int,
+    device: str,
+    workers: int | None,
+    cache: Path,
+) -> ObtainedAgent:
+    """`spec` only counts the violations in training: it has no part in what is trained or kept."""
+    if isinstance(settings, DqnSettings | PpoSettings):
+        return _trained(env, settings, spec, seed, resolve_device(env, device), workers, cache)
+    folder = None
+    if isinstance(settings, FileSettings) and settings.path.startswith(RUNS_SCHEME):
+        folder = download_model(settings.path, cache)
+        settings = replace(settings, path=str(folder))
+    source = resolve_file(settings)
+    policy = make_agent(env, source)
+    return ObtainedAgent(policy, loaded_result(policy, source), source, folder)
+
+
+def _trained(
+    env: Environment,
+    settings: DqnSettings | PpoSettings,
+    spec: Spec,
+    seed: int,
+    device: str,
+    workers: int | None,
+    cache: Path,
+) -> ObtainedAgent:
+    algorithm = "dqn" if isinstance(settings, DqnSettings) else "ppo"
+    label = re.sub(r"[^A-Za-z0-9]+", "_", env.name)[:60] + f"-{algorithm}-v{TRAINING_VERSION}"
+    # The model supplies signals to the record of training, and simulates the episodes that choose the checkpoint.
+    key = (env.fingerprint, env.signals, _model_identity(env), replace(settings, deterministic=True), seed, device)
+    folder, cached = cached_folder(cache, label, key, partial(_train, env, settings, seed, device, workers))
+    source = checkpoint_in(folder, settings.deterministic)
+    policy = make_agent(env, source)
+    policy.name = algorithm
+    return ObtainedAgent(policy, training_result(policy, folder, spec.formula, cached), source, folder)
+
+
+def _train(
+    env: Environment, settings: DqnSettings | PpoSettings, seed: int, device: str, workers: int | None, folder: Path
+) -> None:
+    from saferl.agents.sb3_training import train
+
+    train(env, settings, make_score(env, settings, seed, workers), folder, seed=seed, device=device)
+
+
+def _model_identity(env: Environment) -> object:
+    if (model := env.model) is None:
+        return None
+    instructions = Program(model.step_inputs, list(model.after_step.values())).instructions
+    return instructions, model.start.low.tolist(), model.start.high.tolist(), model.source.uniform_start
