@@ -1,0 +1,3 @@
+# Uniformly random actions. It has no keys.
+defaults:
+  - /schema/agent/random

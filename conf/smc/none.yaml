@@ -1,0 +1,2 @@
+# No statistical check.
+kind: none

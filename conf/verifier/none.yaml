@@ -1,0 +1,2 @@
+# No verification.
+kind: none

@@ -1,0 +1,1 @@
+"""The command: settings in, run folder and MLflow run out."""

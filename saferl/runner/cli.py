@@ -1,0 +1,89 @@
+"""The `saferl` command."""
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from saferl.core.errors import SafeRLError, require
+from saferl.runner.options import CONF, shipped_options
+from saferl.runner.record import ExitStatus
+
+_HELP = """\
+saferl tells you whether a reinforcement-learning agent meets a requirement.
+
+usage: saferl [-m] [GROUP=OPTION ...] [KEY=VALUE ...]
+
+Groups and their options:
+{groups}
+
+Common keys:
+  seed, workers, device=auto|cpu|cuda, fail_on=none|violated|unknown, monitor.episodes,
+  spec.formula, spec.params.NAME, spec.extra.NAME, env.id, agent.path, agent.steps,
+  verifier.horizon, verifier.radius, verifier.center, verifier.timeout, hydra.run.dir
+  The file of each option names its keys: {conf}
+
+Flags:
+  -m, --multirun       run every combination of comma-separated values
+  --cfg job            print the settings of the chosen options, and stop
+  --config-dir FOLDER  also read options from your own folder
+  --hydra-help         list Hydra's other flags
+
+Examples:
+  saferl env=cartpole verifier=smt
+  saferl env=gym env.id=Acrobot-v1 agent=file agent.path=ppo.zip 'spec.formula="G(abs(obs[4]) < 10)"'
+  saferl -m env=cartpole verifier=sampling spec.params.theta_max=0.1,0.2"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if {"-h", "--help"}.intersection(arguments):
+        groups = "\n".join(f"  {group:<12} {' '.join(names)}" for group, names in shipped_options().items())
+        print(_HELP.format(groups=groups, conf=CONF))
+        return ExitStatus.COMPLETED
+    try:
+        return _dispatch(arguments)
+    except SafeRLError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return ExitStatus.REFUSED
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return ExitStatus.INTERRUPTED
+
+
+def _dispatch(arguments: Sequence[str]) -> ExitStatus:
+    from hydra._internal.utils import get_args_parser
+    from hydra.types import RunMode
+
+    from saferl.runner.composition import PRIMARY, open_hydra, read_overrides
+    from saferl.runner.job import close_sweep, run_job
+
+    parser = get_args_parser()
+    parser.usage = "saferl [-m] [GROUP=OPTION ...] [KEY=VALUE ...]"
+    flags = parser.parse_intermixed_args(arguments)
+    require(flags.experimental_rerun is None, "--experimental-rerun is not supported. Run the command again.")
+    name = flags.config_name or PRIMARY
+    with open_hydra([Path(folder) for folder in (flags.config_dir, flags.config_path) if folder]) as hydra:
+        overrides = read_overrides(hydra, flags.overrides, sweep=flags.multirun)
+        job = partial(run_job, flags=_file_flags(flags.config_dir, flags.config_path, flags.config_name))
+        if flags.hydra_help:
+            hydra.hydra_help(name, parser, flags)
+        elif flags.cfg:
+            hydra.show_cfg(name, overrides, flags.cfg, flags.package, flags.resolve)
+        elif flags.info:
+            hydra.show_info(flags.info, name, overrides)
+        elif flags.shell_completion:
+            hydra.shell_completion(name, flags.overrides)
+        elif flags.multirun or hydra.get_mode(name, overrides) == RunMode.MULTIRUN:
+            batches = hydra.multirun(name, job, [*overrides, "hydra.mode=MULTIRUN"])
+            return close_sweep([returned.return_value for batch in batches for returned in batch])
+        else:
+            return ExitStatus(hydra.run(name, job, overrides).return_value.exit_status)
+    return ExitStatus.COMPLETED
+
+
+def _file_flags(config_dir: str | None, config_path: str | None, config_name: str | None) -> list[str]:
+    """The flags that a job's command needs, beside its overrides, to be run again."""
+    flags = {"--config-dir": config_dir, "--config-path": config_path, "--config-name": config_name}
+    return [word for flag, value in flags.items() if value for word in (flag, value)]

@@ -1,0 +1,102 @@
+"""Hydra, set up for saferl's configuration and the user's.
+
+`hydra.main` prints tracebacks for bad input and drops what jobs return, so this uses the `Hydra` object beneath it.
+That object is not public, which is why the dependency stays within one minor version.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import yaml
+from hydra import version
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from saferl.core.errors import SafeRLError, did_you_mean, require
+from saferl.runner.options import CONF
+from saferl.runner.overrides import normalise
+from saferl.runner.schema import register_schemas
+from saferl.runner.settings import Experiment
+from saferl.runner.validation import to_experiment
+
+PRIMARY = "config"
+
+
+def compose(arguments: Sequence[str], *, config_dirs: Sequence[Path] = (), config_name: str = PRIMARY) -> Experiment:
+    """The experiment that these command-line settings describe."""
+    with open_hydra(config_dirs) as hydra:
+        config = hydra.compose_config(config_name, read_overrides(hydra, arguments), RunMode.RUN)
+        with open_dict(config):
+            del config["hydra"]
+        return to_experiment(config)
+
+
+@contextmanager
+def open_hydra(config_dirs: Sequence[Path]) -> Iterator[Hydra]:
+    """Faults in the configuration leave as `SafeRLError`."""
+    version.setbase("1.3")
+    register_schemas()
+    search_path = create_config_search_path(str(CONF))
+    for folder in config_dirs:
+        if folder.resolve() != CONF:
+            _check_user_files(folder)
+            search_path.prepend("command-line", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
+    hydra = Hydra.create_main_hydra2("saferl", search_path)
+    try:
+        yield hydra
+    except MissingConfigException as error:
+        raise SafeRLError(_explain_missing(error)) from error
+    except yaml.YAMLError as error:
+        raise SafeRLError(f"A settings file is not valid YAML. Put any formula in it in quotes.\n{error}") from error
+    except (HydraException, OmegaConfBaseException, OSError, ValueError, RecursionError) as error:
+        cause = str(error.__cause__ or "").partition("\n")[0]
+        raise SafeRLError(f"Cannot set up the run. {error} {cause}".strip()) from error
+    finally:
+        GlobalHydra.instance().clear()
+
+
+def read_overrides(hydra: Hydra, arguments: Sequence[str], *, sweep: bool = False) -> list[str]:
+    sources = hydra.config_loader.get_sources()
+
+    def is_group(key: str) -> bool:
+        # A user's folder may hold any subfolder, such as `cache`. Only one with YAML files is a group.
+        return any(source.is_group(key) for source in sources) and bool(hydra.config_loader.get_group_options(key))
+
+    return [normalise(argument, is_group, sweep=sweep) for argument in arguments]
+
+
+def _explain_missing(error: MissingConfigException) -> str:
+    group, _, name = (error.missing_cfg_file or "").rpartition("/")
+    if group and error.options:
+        return f"{group} has no option '{name}'. {did_you_mean(name, error.options)}"
+    return f"There is no settings file {error.missing_cfg_file}.yaml. Name its folder with --config-dir."
+
+
+def _check_user_files(folder: Path) -> None:
+    """Refuses the files that Hydra or YAML would misread without a word."""
+    require(folder.is_dir(), f"There is no folder {folder.resolve()} to read settings from.")
+    for file in sorted([*folder.glob("*.yaml"), *folder.glob("*/*.yaml"), *folder.glob("*/*/*.yaml")]):
+        name = file.relative_to(folder)
+        require(
+            not (CONF / name).exists(),
+            f"{file} has the name of one of saferl's own files, so Hydra would ignore it. Rename it. "
+            f"To build on saferl's file, begin yours with 'defaults: [{name.stem}, _self_]'.",
+        )
+        # Hydra reports a file that cannot be read, if it turns out to be used.
+        with suppress(yaml.YAMLError, UnicodeDecodeError, OSError):
+            text = file.read_text(encoding="utf-8")
+            require(
+                not (text.startswith("\ufeff") and "@package" in text),
+                f"{file} begins with a byte-order mark, which hides its @package line. Save it as UTF-8 without one.",
+            )
+            for event in yaml.parse(text):
+                if isinstance(event, yaml.ScalarEvent) and event.tag == "!":
+                    line = event.start_mark.line + 1  # type: ignore[union-attr]
+                    raise SafeRLError(f'{file}, line {line}: YAML drops an unquoted "!". Write "! {event.value}".')

@@ -1,0 +1,62 @@
+"""What the stages of one run hand on to each other."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from saferl.core.errors import require
+from saferl.core.result import Result
+from saferl.runner.settings import Experiment
+
+if TYPE_CHECKING:
+    from saferl.core.policy import Policy
+    from saferl.envs.environment import Environment
+    from saferl.rollout.loop import Loop
+    from saferl.spec.spec import Spec
+
+
+@dataclass
+class Context:
+    experiment: Experiment
+    #: Closed when the run ends, however it ends.
+    cleanup: ExitStack
+    #: Both are set when the `env` option is prepared, which happens first.
+    env: "Environment" = field(init=False)
+    spec: "Spec" = field(init=False)
+    #: An agent that needs no training is here once it is prepared, any other once its stage has run.
+    policy: "Policy | None" = None
+    #: The other agents that a stage compares it with, by name.
+    rivals: dict[str, "Policy"] = field(default_factory=dict)
+    #: Writes the agent as an MLflow model into the given folder.
+    write_model: Callable[[Path], object] | None = None
+    #: Of the stages that have run.
+    results: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def loop(self) -> "Loop":
+        from saferl.rollout.loop import Loop
+
+        if self.policy is None:
+            raise RuntimeError("The loop is asked for before the agent's stage has run.")
+        return Loop(self.env, self.policy, self.experiment.disturbance)
+
+    @property
+    def seed(self) -> int:
+        return self.experiment.run.seed
+
+    @property
+    def workers(self) -> int | None:
+        return self.experiment.run.workers
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.experiment.run.cache).resolve()
+
+    def require_formula(self, user: str) -> None:
+        require(
+            self.experiment.has_requirement,
+            f"{user} needs a requirement, and this environment brings none. "
+            "State one, such as 'spec.formula=\"G(abs(obs[0]) < 1)\"'.",
+        )

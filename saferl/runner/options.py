@@ -1,0 +1,61 @@
+"""The table of options. A new one needs a line here, `conf/<group>/<option>.yaml` and its functions in `stages`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from saferl.agents import settings as agents
+from saferl.core.result import Result
+from saferl.envs import settings as envs
+from saferl.monitor.settings import MonitorSettings
+from saferl.runner import stages
+from saferl.runner.context import Context
+from saferl.verify import settings as verifiers
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+#: Inside the package in a wheel, beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+@dataclass(frozen=True)
+class Option:
+    #: The frozen dataclass that holds its keys and their defaults.
+    settings: type
+    #: Every chosen option is prepared before any is run.
+    prepare: Callable[[Context, Any], None] | None = None
+    run: Callable[[Context, Any], Result] | None = None
+
+
+#: Groups in the order in which they are prepared and run. A stage is named after its group.
+OPTIONS: Mapping[str, Mapping[str, Option]] = {
+    "env": {
+        "cartpole": Option(envs.ClassicSettings, stages.prepare_environment),
+        "mountaincar": Option(envs.ClassicSettings, stages.prepare_environment),
+        "pendulum": Option(envs.ClassicSettings, stages.prepare_environment),
+        "gym": Option(envs.GymSettings, stages.prepare_environment),
+    },
+    "shield": {},
+    "agent": {
+        "dqn": Option(agents.DqnSettings, stages.prepare_training, stages.run_agent),
+        "ppo": Option(agents.PpoSettings, stages.prepare_training, stages.run_agent),
+        "heuristic": Option(agents.HeuristicSettings, stages.prepare_given_agent, stages.run_agent),
+        "random": Option(agents.RandomSettings, stages.prepare_given_agent, stages.run_agent),
+        "file": Option(agents.FileSettings, stages.prepare_given_agent, stages.run_agent),
+        "python": Option(agents.PythonSettings, stages.prepare_given_agent, stages.run_agent),
+    },
+    "monitor": {
+        "monitor": Option(MonitorSettings, run=stages.run_monitor),
+    },
+    "verifier": {
+        "sampling": Option(verifiers.SamplingSettings, stages.prepare_sampling, stages.run_sampling),
+        "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
+    },
+    "smc": {},
+}
+
+
+def shipped_options() -> dict[str, list[str]]:
+    """What can be typed after each `group=`."""
+    groups = sorted(folder for folder in CONF.iterdir() if folder.is_dir() and folder.name != "tuning")
+    return {folder.name: sorted(file.stem for file in folder.glob("*.yaml")) for folder in groups}

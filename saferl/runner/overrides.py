@@ -1,0 +1,69 @@
+"""From arguments as users type them to overrides as Hydra reads them."""
+
+import re
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import OverrideParseException
+
+from saferl.core.errors import SafeRLError, require
+
+MAX_ARGUMENT_LENGTH = 100_000
+MAX_NESTING = 20
+
+
+def normalise(argument: str, is_group: Callable[[str], bool], *, sweep: bool) -> str:
+    """Quotes what Hydra's grammar would trip over, and lets every key through to be judged by `validation`."""
+    require(len(argument) <= MAX_ARGUMENT_LENGTH, f"An argument has more than {MAX_ARGUMENT_LENGTH:,} characters.")
+    if argument.startswith("~") and _parses(argument):
+        return argument
+    left, equals, value = argument.partition("=")
+    key = left.lstrip("+")
+    require(
+        bool(equals) and _parses(f"{left}=1"),
+        f"Cannot read the argument '{argument}'. Write KEY=VALUE with no space around the =, and put a value that "
+        "has spaces in quotes: 'spec.formula=\"G(abs(x) < 2.4)\"'.",
+    )
+    if is_group(key.partition("@")[0]):
+        return argument
+    if value.startswith("~/"):
+        value = str(Path(value).expanduser())
+    if re.fullmatch(r"spec\.(formula|extra\..+)", key) and not value.startswith(("'", '"')) and value != "null":
+        value = ",".join(map(_quoted, _alternatives(value) if sweep else [value]))
+    elif not value.startswith(("'", '"', "[", "{")) and not _parses(f"key={value}"):
+        value = _quoted(value)
+    if not value.startswith(("'", '"')):
+        require(max(_depths(value), default=0) <= MAX_NESTING, f"{key} is nested more than {MAX_NESTING} deep.")
+    if not _parses(f"key={value}"):
+        raise SafeRLError(
+            f"Cannot read the value of {key}: {value}. Close every quote and bracket, and quote text inside a list "
+            "or mapping, as in 'env.wrappers=[\"my file.py:Wrapper\"]' or 'spec.formula=\"G(abs(x) < 2.4)\"'."
+        )
+    # Without ++, OmegaConf's struct mode would refuse new entries of free-form mappings such as env.kwargs.
+    return f"{left if key.startswith('hydra.') else f'++{key}'}={value}"
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_overrides([override])
+    except (OverrideParseException, RecursionError):
+        return False
+    return True
+
+
+def _quoted(text: str) -> str:
+    # In Hydra's quoted strings a backslash is special only before the quote.
+    return "'" + re.sub(r"(\\+)(?='|\Z)", r"\1\1", text).replace("'", r"\'") + "'"
+
+
+def _depths(text: str) -> list[int]:
+    """How many brackets are open after each character."""
+    return list(accumulate((character in "([{") - (character in ")]}") for character in text))
+
+
+def _alternatives(formulas: str) -> list[str]:
+    """Split at the commas that stand outside all brackets."""
+    commas = [index for index, depth in enumerate(_depths(formulas)) if formulas[index] == "," and depth == 0]
+    return [formulas[start + 1 : end] for start, end in pairwise([-1, *commas, len(formulas)])]

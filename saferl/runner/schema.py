@@ -1,0 +1,66 @@
+"""The settings dataclasses as Hydra nodes, which the YAML files extend as `/schema/<group>/<option>`.
+
+The nodes are plain mappings, since OmegaConf's typed ones cannot hold a key that takes a number, a list or a mapping.
+Types are checked afterwards, in `validation`.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from saferl.rollout.settings import Disturbance
+from saferl.runner.options import OPTIONS
+from saferl.runner.settings import Experiment, RunSettings
+from saferl.spec.settings import SpecSettings
+
+#: OmegaConf's mark for a value that must be given.
+REQUIRED = "???"
+#: The key in each group that names its option in `OPTIONS`.
+KIND = "kind"
+
+
+def register_schemas() -> None:
+    store = ConfigStore.instance()
+    store.store("run", _defaults(RunSettings), group="schema", package="_global_")
+    store.store("spec", _defaults(SpecSettings) | {"formula": REQUIRED}, group="schema", package="spec")
+    store.store("disturbance", _defaults(Disturbance), group="schema", package="disturbance")
+    for group, options in OPTIONS.items():
+        for name, option in options.items():
+            store.store(name, {KIND: name} | _defaults(option.settings), group=f"schema/{group}", package=group)
+
+
+def plain(value: Any) -> Any:
+    """Settings as nested dicts and lists."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def parameters(experiment: Experiment) -> dict[str, str]:
+    """Every setting that can change a result, under the key that a user types."""
+    tree = {group: choice.settings for group, choice in experiment.choices.items()}
+    tree |= {"spec": experiment.spec, "disturbance": experiment.disturbance}
+    top = {key: value for key, value in plain(experiment.run).items() if key not in ("tracking", "cache")}
+    kinds = {group: choice.kind for group, choice in experiment.choices.items() if group != choice.kind}
+    return kinds | dict(_leaves(top | plain(tree)))
+
+
+def _leaves(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _defaults(settings: type) -> dict[str, Any]:
+    defaults = {}
+    for field in fields(settings):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        defaults[field.name] = REQUIRED if default is MISSING else plain(default)
+    return defaults

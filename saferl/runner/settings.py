@@ -1,0 +1,67 @@
+"""The top-level keys, and the one typed value that a composed configuration becomes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from saferl.core.errors import require
+from saferl.rollout.settings import Disturbance
+from saferl.spec.settings import SpecSettings
+
+#: Monitored where the user states no requirement and the environment brings none.
+NEUTRAL_FORMULA = "G(!truncated)"
+
+
+@dataclass(frozen=True)
+class TrackingSettings:
+    enabled: bool = True
+    #: None means MLFLOW_TRACKING_URI or, failing that, mlflow.db in the current folder.
+    uri: str | None = None
+    experiment: str = "saferl"
+    #: None names the run after the chosen options.
+    run_name: str | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.experiment) <= 200, "tracking.experiment must have 1 to 200 characters.")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    seed: int = 0
+    device: str = "auto"
+    #: None uses every core.
+    workers: int | None = None
+    fail_on: Literal["none", "violated", "unknown"] = "none"
+    #: The folder of trained agents.
+    cache: str = ".saferl/cache"
+    tracking: TrackingSettings = field(default_factory=TrackingSettings)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}.")
+        require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device) is not None, "device must be auto, cpu or cuda.")
+        require(self.workers is None or self.workers > 0, "workers must be at least 1, or null for every core.")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The option chosen in one group, and its settings dataclass."""
+
+    kind: str
+    settings: Any
+
+
+@dataclass(frozen=True)
+class Experiment:
+    run: RunSettings
+    spec: SpecSettings
+    disturbance: Disturbance
+    #: By group, in the order in which the stages run. Groups set to `none` are left out.
+    choices: Mapping[str, Choice]
+    #: False if `spec.formula` is only `NEUTRAL_FORMULA` standing in.
+    has_requirement: bool = True
+
+    @property
+    def title(self) -> str:
+        """The chosen options, as they are typed."""
+        return " ".join(f"{group}={choice.kind}" for group, choice in self.choices.items() if group != choice.kind)

@@ -1,0 +1,112 @@
+"""What each option does. A `prepare_` function is cheap and refuses what cannot work; a `run_` function is the stage.
+
+Imports stay inside the functions, so that a run pays only for the stages it has and a typo is refused at once.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from saferl.core.errors import SafeRLError, require
+from saferl.core.result import Result
+from saferl.envs.settings import ClassicSettings, GymSettings
+from saferl.monitor.settings import MonitorSettings
+from saferl.runner.context import Context
+from saferl.runner.settings import NEUTRAL_FORMULA
+from saferl.verify.settings import SamplingSettings, SmtSettings
+
+
+def prepare_environment(context: Context, settings: ClassicSettings | GymSettings) -> None:
+    from saferl.envs.factory import make_environment
+    from saferl.rollout.noise import Noise
+    from saferl.spec.spec import make_spec
+
+    require("agent" in context.experiment.choices, "This environment needs an agent, such as agent=random.")
+    context.env = make_environment(settings)
+    context.cleanup.callback(context.env.close)
+    context.spec = make_spec(context.experiment.spec, context.env.signals)
+    # Refuses disturbances that do not fit this environment.
+    Noise(context.experiment.disturbance, context.env)
+
+
+def prepare_training(context: Context, settings: Any) -> None:
+    from saferl.runner.agent_stage import check_agent
+
+    check_agent(context.env, settings)
+
+
+def prepare_given_agent(context: Context, settings: Any) -> None:
+    from saferl.agents.factory import make_agent
+
+    context.policy = make_agent(context.env, settings)
+
+
+def run_agent(context: Context, settings: Any) -> Result:
+    from saferl.runner.agent_model import write_mlflow_model
+    from saferl.runner.agent_stage import obtain_agent
+
+    agent = obtain_agent(
+        context.env, settings, context.spec, seed=context.seed, device=context.experiment.run.device,
+        workers=context.workers, cache=context.cache,
+    )  # fmt: skip
+    context.policy = agent.policy
+    context.write_model = partial(write_mlflow_model, agent, context.env)
+    return agent.result
+
+
+def run_monitor(context: Context, settings: MonitorSettings) -> Result:
+    from saferl.monitor.monitor import monitor
+
+    result = monitor(context.loop, context.spec, settings, seed=context.seed, workers=context.workers)
+    if context.experiment.has_requirement:
+        return result
+    note = f"No spec.formula was given, so {NEUTRAL_FORMULA} stands in. It says only that no time limit was reached."
+    return replace(result, verdict=None, assumptions=[note, *result.assumptions])
+
+
+def prepare_sampling(context: Context, settings: SamplingSettings) -> None:
+    from saferl.verify.sampling import check_sampling
+
+    context.require_formula("verifier=sampling")
+    check_sampling(context.env, context.spec, context.experiment.disturbance, settings)
+    _load_rivals(context, settings.compare)
+
+
+def run_sampling(context: Context, settings: SamplingSettings) -> Result:
+    from saferl.verify.sampling import verify_sampling
+
+    return verify_sampling(
+        context.loop, context.spec, settings, seed=context.seed, workers=context.workers, others=context.rivals
+    )
+
+
+def prepare_smt(context: Context, settings: SmtSettings) -> None:
+    from saferl.verify.problem import check_policy
+    from saferl.verify.smt import check_smt
+
+    context.require_formula("verifier=smt")
+    check_smt(context.env, context.spec, context.experiment.disturbance, settings)
+    if context.policy is not None:
+        check_policy(context.policy)
+
+
+def run_smt(context: Context, settings: SmtSettings) -> Result:
+    from saferl.verify.smt import verify_smt
+
+    return verify_smt(context.loop, context.spec, settings, seed=context.seed, workers=context.workers)
+
+
+def _load_rivals(context: Context, names: tuple[str, ...]) -> None:
+    from saferl.agents.factory import make_agent
+    from saferl.agents.settings import HeuristicSettings, RandomSettings
+
+    for name in names:
+        if name == "random":
+            context.rivals[name] = make_agent(context.env, RandomSettings())
+        elif name != "heuristic":
+            context.rivals[name] = make_agent(context.env, name)
+        elif context.experiment.choices["agent"].kind != name:
+            # The default comparison, so an environment without a heuristic is no fault.
+            with suppress(SafeRLError):
+                context.rivals[name] = make_agent(context.env, HeuristicSettings())
