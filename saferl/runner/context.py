@@ -1,6 +1,5 @@
 """What the stages of one run hand on to each other."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from saferl.core.policy import Policy
     from saferl.envs.environment import Environment
     from saferl.rollout.loop import Loop
+    from saferl.runner.agent_stage import ObtainedAgent
     from saferl.spec.spec import Spec
 
 
@@ -26,11 +26,9 @@ class Context:
     env: "Environment" = field(init=False)
     spec: "Spec" = field(init=False)
     #: An agent that needs no training is here once it is prepared, any other once its stage has run.
-    policy: "Policy | None" = None
+    agent: "ObtainedAgent | None" = None
     #: The other agents that a stage compares it with, by name.
     rivals: dict[str, "Policy"] = field(default_factory=dict)
-    #: Writes the agent as an MLflow model into the given folder.
-    write_model: Callable[[Path], object] | None = None
     #: Of the stages that have run.
     results: dict[str, Result] = field(default_factory=dict)
 
@@ -38,9 +36,9 @@ class Context:
     def loop(self) -> "Loop":
         from saferl.rollout.loop import Loop
 
-        if self.policy is None:
+        if self.agent is None:
             raise RuntimeError("The loop is asked for before the agent's stage has run.")
-        return Loop(self.env, self.policy, self.experiment.disturbance)
+        return Loop(self.env, self.agent.policy, self.experiment.disturbance)
 
     @property
     def seed(self) -> int:
@@ -53,6 +51,12 @@ class Context:
     @property
     def cache(self) -> Path:
         return Path(self.experiment.run.cache).resolve()
+
+    def write_model(self, path: Path) -> None:
+        from saferl.runner.agent_model import write_mlflow_model
+
+        if self.agent:
+            write_mlflow_model(self.agent, self.env, path)
 
     def require_formula(self, user: str) -> None:
         require(

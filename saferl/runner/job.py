@@ -42,11 +42,11 @@ def run_job(config: DictConfig, flags: Sequence[str] = ()) -> Outcome:
     # Paths are relative to where the user stands, even under hydra.job.chdir=true.
     with chdir(hydra.runtime.cwd), _sigterm_as_interrupt():
         with show_progress(console) if console.is_terminal else nullcontext():
-            exit_status = run_pipeline(lambda: to_experiment(config), record)
+            run_pipeline(lambda: to_experiment(config), record)
         print_closing(record)
-    if in_sweep and exit_status == ExitStatus.INTERRUPTED:
+    if in_sweep and record.exit_status == ExitStatus.INTERRUPTED:
         raise KeyboardInterrupt
-    return Outcome(exit_status, " ".join(overrides), verdict_line(record), record.folder)
+    return Outcome(record.exit_status, " ".join(overrides), verdict_line(record), record.folder)
 
 
 def close_sweep(outcomes: Sequence[Outcome]) -> ExitStatus:

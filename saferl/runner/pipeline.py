@@ -3,8 +3,8 @@
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from saferl.core.errors import SafeRLError
 from saferl.core.progress import progress
@@ -17,11 +17,11 @@ from saferl.runner.store import check_reachable, mlflow_environment, tracking_ur
 from saferl.runner.tracking import Tracker
 
 
-def run_pipeline(read_experiment: Callable[[], Experiment], record: RunRecord) -> ExitStatus:
+def run_pipeline(read_experiment: Callable[[], Experiment], record: RunRecord) -> None:
     """Fills `record`. However the run ends, the folder and MLflow say so and keep the finished stages."""
     folder, tracker = RunFolder(record), Tracker(record)
     with ExitStack() as cleanup:
-        try:
+        with _recording_faults(record, folder):
             folder.begin()
             record.experiment = read_experiment()
             context = Context(record.experiment, cleanup)
@@ -29,20 +29,25 @@ def run_pipeline(read_experiment: Callable[[], Experiment], record: RunRecord) -
             folder.write_summary()
             _run_stages(context, record, folder, tracker)
             record.status = Status.FINISHED
-            exit_status = ExitStatus.VERDICT if record.failing_verdicts() else ExitStatus.COMPLETED
-        except KeyboardInterrupt:
-            record.status, exit_status = Status.INTERRUPTED, ExitStatus.INTERRUPTED
-        except SafeRLError as error:
-            record.status, record.error, exit_status = Status.FAILED, str(error), ExitStatus.REFUSED
-        # A sys.exit in a user's agent or environment would otherwise end the whole sweep.
-        except (Exception, SystemExit) as error:
-            record.status, exit_status = Status.FAILED, ExitStatus.FAILED
-            record.error = f"{type(error).__name__}: {error} (the traceback is in {record.folder / LOG})"
-            folder.log(traceback.format_exc())
-        folder.finish()
-        tracker.finish()
-        folder.write_summary()
-    return exit_status
+            record.exit_status = ExitStatus.VERDICT if record.failing_verdicts() else ExitStatus.COMPLETED
+        for finish in (folder.finish, tracker.finish, folder.write_summary):
+            with _recording_faults(record, folder):
+                finish()
+
+
+@contextmanager
+def _recording_faults(record: RunRecord, folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        record.status, record.exit_status = Status.INTERRUPTED, ExitStatus.INTERRUPTED
+    except SafeRLError as error:
+        record.status, record.exit_status, record.error = Status.FAILED, ExitStatus.REFUSED, str(error)
+    # A sys.exit in a user's agent or environment would otherwise end the whole sweep.
+    except (Exception, SystemExit) as error:
+        record.status, record.exit_status = Status.FAILED, ExitStatus.FAILED
+        record.error = f"{type(error).__name__}: {error} (the traceback is in {record.folder / LOG})"
+        folder.log(traceback.format_exc())
 
 
 def _prepare(context: Context, tracker: Tracker) -> None:
@@ -70,7 +75,7 @@ def _run_stages(context: Context, record: RunRecord, folder: RunFolder, tracker:
             stage = record.stages[group] = StageRecord(result, time.perf_counter() - started)
             folder.write_stage(group)
             tracker.log_stage(group)
-            if group == "agent" and context.write_model:
+            if group == "agent":
                 tracker.log_model(context.write_model)
         line = f"{group}: {result.verdict or 'done'} in {stage.seconds:.1f} s"
         print(line, file=sys.stderr)

@@ -48,6 +48,7 @@ class RunRecord:
     #: None if the settings were refused.
     experiment: Experiment | None = None
     status: Status = Status.RUNNING
+    exit_status: ExitStatus = ExitStatus.FAILED
     stages: dict[str, StageRecord] = field(default_factory=dict)
     error: str | None = None
     mlflow_run_id: str | None = None

@@ -5,9 +5,8 @@ Imports stay inside the functions, so that a run pays only for the stages it has
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
+from saferl.agents.settings import AgentSettings, HeuristicSettings, RandomSettings
 from saferl.core.errors import SafeRLError, require
 from saferl.core.result import Result
 from saferl.envs.settings import ClassicSettings, GymSettings
@@ -30,29 +29,25 @@ def prepare_environment(context: Context, settings: ClassicSettings | GymSetting
     Noise(context.experiment.disturbance, context.env)
 
 
-def prepare_training(context: Context, settings: Any) -> None:
+def prepare_training(context: Context, settings: AgentSettings) -> None:
     from saferl.runner.agent_stage import check_agent
 
     check_agent(context.env, settings)
 
 
-def prepare_given_agent(context: Context, settings: Any) -> None:
-    from saferl.agents.factory import make_agent
+def prepare_given_agent(context: Context, settings: AgentSettings) -> None:
+    """Loads it now, so that later options can check that they work with it."""
+    run_agent(context, settings)
 
-    context.policy = make_agent(context.env, settings)
 
-
-def run_agent(context: Context, settings: Any) -> Result:
-    from saferl.runner.agent_model import write_mlflow_model
+def run_agent(context: Context, settings: AgentSettings) -> Result:
     from saferl.runner.agent_stage import obtain_agent
 
-    agent = obtain_agent(
+    context.agent = context.agent or obtain_agent(
         context.env, settings, context.spec, seed=context.seed, device=context.experiment.run.device,
         workers=context.workers, cache=context.cache,
     )  # fmt: skip
-    context.policy = agent.policy
-    context.write_model = partial(write_mlflow_model, agent, context.env)
-    return agent.result
+    return context.agent.result
 
 
 def run_monitor(context: Context, settings: MonitorSettings) -> Result:
@@ -87,8 +82,8 @@ def prepare_smt(context: Context, settings: SmtSettings) -> None:
 
     context.require_formula("verifier=smt")
     check_smt(context.env, context.spec, context.experiment.disturbance, settings)
-    if context.policy is not None:
-        check_policy(context.policy)
+    if context.agent:
+        check_policy(context.agent.policy)
 
 
 def run_smt(context: Context, settings: SmtSettings) -> Result:
@@ -99,7 +94,6 @@ def run_smt(context: Context, settings: SmtSettings) -> Result:
 
 def _load_rivals(context: Context, names: tuple[str, ...]) -> None:
     from saferl.agents.factory import make_agent
-    from saferl.agents.settings import HeuristicSettings, RandomSettings
 
     for name in names:
         if name == "random":

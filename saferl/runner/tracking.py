@@ -77,8 +77,7 @@ class Tracker:
         with TemporaryDirectory() as folder:
             model = Path(folder) / "model"
             write(model)
-            if model.is_dir():
-                self._attempt(lambda client, run: client.log_artifacts(run, str(model), "model"))
+            self._attempt(lambda client, run: client.log_artifacts(run, str(model), "model"))
 
     def finish(self) -> None:
         record = self._record
