@@ -21,6 +21,7 @@ class Counterexample:
     #: The episode's random key. It fixes the environment's seed and every disturbance.
     key: int
     #: The state that the environment was put into, or None if it began where its own reset left it.
+    #: In a finite environment: the random numbers of its reset and its steps, in place of those of the key.
     start: Floats | None
     #: The one trace, as recorded in the real environment. It holds the actions that were applied.
     trace: Traces

@@ -11,15 +11,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from saferl.core.arrays import Floats, Keys
+from saferl.core.arrays import Array, Floats, Keys
 from saferl.core.errors import SafeRLError, did_you_mean, require
+from saferl.core.shield import Shield
 from saferl.envs.conformance import check_model
+from saferl.envs.finite_simulator import FiniteSimulator, RealFiniteSimulator, state_of
 from saferl.envs.gym_simulator import GymEnv, GymSimulator, InstancePool
 from saferl.envs.model import Model, ModelGraph, trace_model
 from saferl.envs.model_simulator import ModelSimulator
 from saferl.envs.readout import InfoPath, Readout, numeric_entries
+from saferl.envs.shield_wrapper import ShieldWrapper
 from saferl.envs.simulator import Simulator, reset_seed
 from saferl.envs.spaces import ARRAY_SPACES, component_names
+from saferl.envs.toy_text import finite_model_of
+from saferl.finite.model import FiniteModel
 
 _PROBE_STEPS = 200
 # Images would otherwise fill memory and files with one signal a pixel. A formula can still name any of them.
@@ -52,8 +57,7 @@ class Environment:
             f"{name} has the action space {self.action_space}. Wrap it so that its actions are Discrete, Box, "
             "MultiDiscrete or MultiBinary.",
         )
-        limits = [env._max_episode_steps for env in _layers(instance) if isinstance(env, gym.wrappers.TimeLimit)]
-        self.max_steps: int | None = min(limits, default=None)
+        self.max_steps = time_limit(instance)
         #: Changes whenever the environment's settings or code do. Caches are keyed on it.
         self.fingerprint = _fingerprint(identity or name, instance)
         self.observation_names = component_names("obs", self.observation_space)
@@ -66,9 +70,11 @@ class Environment:
         if model is not None:
             self.model = trace_model(model, self.observation_space, self.action_space, self.max_steps)
             self.model_error = check_model(self.model, instance, cost_key if cost_key in entries else None)
+        self.finite, self._why_not_finite = _find_finite(instance, self.model, cost_key)
         self._pool.give_back([instance])
 
-        of_state = (*(self.model.named if self.model else ()), *self.observation_names)
+        named = self.model.named if self.model else self.finite.state_signals if self.finite else ()
+        of_state = (*(name for name in named if name not in self.observation_names), *self.observation_names)
         of_step = [*self.action_names, "reward"]
         reserved = {*of_state, *of_step, "cost", "terminated", "truncated", "step"}
         require(
@@ -86,6 +92,10 @@ class Environment:
         self.signals: tuple[str, ...] = (*of_state, *of_step, "terminated", "truncated", "step")
         #: Those that describe a step, and so have no value at position 0.
         self.step_signals = frozenset(of_step)
+        self._compiled = frozenset(self.model.after_step if self.model else ())
+        if self.finite:
+            self._compiled = frozenset([*of_state, *self.finite.events, "truncated", "step"])
+            self.fingerprint = hashlib.sha256((self.fingerprint + self.finite.fingerprint).encode()).hexdigest()
 
     @property
     def default_signals(self) -> tuple[str, ...]:
@@ -112,11 +122,34 @@ class Environment:
             )
         return self.model
 
+    def require_finite(self, user: str) -> FiniteModel:
+        if self.finite is None:
+            raise SafeRLError(
+                f"{user} needs a finite model, and {self.name} has none: {self._why_not_finite}. "
+                "Use gridworld, watertank, or a toy-text environment such as FrozenLake-v1 without wrappers."
+            )
+        return self.finite
+
+    def check_shield(self, shield: Shield) -> None:
+        require(
+            shield.made_for == self.fingerprint,
+            f"The shield {shield} was made for another environment. Make or load it for this {self.name}.",
+        )
+
+    def make_shielded(self, shield: Shield) -> ShieldWrapper:
+        """A new instance, under the shield."""
+        self.check_shield(shield)
+        return ShieldWrapper(self.make(), shield, self.readout(shield.signals), self._state_of)
+
     def is_compiled(self, signals: Iterable[str]) -> bool:
         """Whether the model yields all these signals, so that they can be simulated without the real environment."""
-        return self.model is not None and all(name in self.model.after_step for name in signals)
+        return bool(self._compiled) and self._compiled.issuperset(signals)
 
     def simulator(self, signals: Sequence[str], *, real: bool = False) -> Simulator:
+        if self.finite is not None:
+            if real or not self.is_compiled(signals):
+                return RealFiniteSimulator(self._pool, self.readout(signals))
+            return FiniteSimulator(self.finite, signals, self.observation_space, self.max_steps)
         if self.model is None or real or not self.is_compiled(signals):
             return GymSimulator(self._pool, self.readout(signals), self.model)
         observation = np.zeros(self.observation_space.shape or (), self.observation_space.dtype)
@@ -124,10 +157,15 @@ class Environment:
 
     def readout(self, signals: Sequence[str]) -> Readout:
         """Reads these signals from what instances return."""
-        return Readout(signals, self.observation_space, self.action_space, self._info_paths, self.model)
+        return Readout(signals, self.observation_space, self.action_space, self._info_paths, self.model, self.finite)
 
     def close(self) -> None:
         self._pool.close()
+
+    def _state_of(self, instance: GymEnv) -> Array:
+        if self.finite is not None:
+            return state_of([instance])
+        return self.require_model("A shield").source.get_state(instance)[:, None]
 
     def _real_starts(self, keys: Keys) -> Floats:
         source = self.require_model("Reading a state").source
@@ -138,6 +176,21 @@ class Environment:
             starts.append(source.get_state(instance))
         self._pool.give_back([instance])
         return np.array(starts, np.float64)
+
+
+def time_limit(instance: GymEnv) -> int | None:
+    limits = [env._max_episode_steps for env in _layers(instance) if isinstance(env, gym.wrappers.TimeLimit)]
+    return min(limits, default=None)
+
+
+def _find_finite(instance: GymEnv, model: ModelGraph | None, cost_key: str) -> tuple[FiniteModel | None, str]:
+    """The finite model, or why there is none."""
+    try:
+        require(model is None, "its model has continuous states")
+        require(cost_key == "cost", "env.cost_key is set")
+        return finite_model_of(instance), ""
+    except SafeRLError as reason:
+        return None, str(reason)
 
 
 def _layers(instance: GymEnv) -> Iterator[GymEnv]:

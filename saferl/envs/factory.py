@@ -11,28 +11,47 @@ from gymnasium.envs.registration import EnvSpec, _find_spec
 
 from saferl.core.errors import SafeRLError, require
 from saferl.core.importing import allow_local_imports, resolve, run_file
+from saferl.envs import gridworld, watertank
 from saferl.envs.cartpole import CartPoleModel
 from saferl.envs.environment import Environment
+from saferl.envs.gridmap import load_map
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.model import Model
 from saferl.envs.mountaincar import MountainCarModel
 from saferl.envs.pendulum import PendulumModel
-from saferl.envs.settings import ClassicSettings, GymSettings, WrapperSettings
+from saferl.envs.settings import ClassicSettings, GridworldSettings, GymSettings, WaterTankSettings, WrapperSettings
 
 _CLASSIC: dict[str, tuple[str, Callable[[], Model]]] = {
     "cartpole": ("CartPole-v1", CartPoleModel),
     "mountaincar": ("MountainCar-v0", MountainCarModel),
     "pendulum": ("Pendulum-v1", PendulumModel),
 }
+_FINITE: dict[str, GridworldSettings | WaterTankSettings] = {
+    "gridworld": GridworldSettings(),
+    "watertank": WaterTankSettings(),
+}
 
 
-def make_environment(settings: ClassicSettings | GymSettings | str) -> Environment:
+def make_environment(
+    settings: ClassicSettings | GymSettings | GridworldSettings | WaterTankSettings | str,
+) -> Environment:
     """A string is the name of a shipped environment or a Gymnasium id."""
+    if isinstance(settings, str):
+        settings = _FINITE.get(settings, settings)
     if isinstance(settings, str):
         settings = ClassicSettings(settings) if settings in _CLASSIC else GymSettings(settings)  # type: ignore[arg-type]
     if isinstance(settings, ClassicSettings):
         registered, model = _CLASSIC[settings.name]
         return _from_registry(GymSettings(registered, max_steps=settings.max_steps), settings.name, model())
+    if isinstance(settings, GridworldSettings):
+        keys = {
+            "map": load_map(settings),
+            "vision": settings.vision,
+            "terminate_if_caught": settings.terminate_if_caught,
+        }
+        return _from_registry(GymSettings(gridworld.ID, keys, max_steps=settings.max_steps), "gridworld", None)
+    if isinstance(settings, WaterTankSettings):
+        return _from_registry(GymSettings(watertank.ID, max_steps=settings.max_steps), "watertank", None)
     return _from_registry(settings, settings.id, _load_model(settings.model) if settings.model else None)
 
 

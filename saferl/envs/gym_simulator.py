@@ -54,8 +54,7 @@ class GymSimulator:
         self.close()
         self._borrowed = self._running = [self._pool.take() for _ in keys]
         self._steps = 0
-        results = self._each(lambda env, key: env.reset(seed=reset_seed(key)), keys.tolist())
-        observations = self._stack([result[0] for result in results])
+        observations = self._stack([result[0] for result in self._reset_instances(keys)])
         if starts is not None and self._model is not None:
             self._each(self._model.source.set_state, starts)
             # Gymnasium has no way to ask for the observation of a state that was set by hand.
@@ -90,6 +89,9 @@ class GymSimulator:
     def close(self) -> None:
         self._pool.give_back(self._borrowed)
         self._borrowed = self._running = []
+
+    def _reset_instances(self, keys: Keys) -> list[Any]:
+        return self._each(lambda env, key: env.reset(seed=reset_seed(key)), keys.tolist())
 
     def _each(self, call: Callable[[GymEnv, Any], Any], arguments: Any) -> list[Any]:
         results: list[Any] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from saferl.core.arrays import Array, Batch, Floats
 from saferl.core.program import Program
 from saferl.envs.model import ModelGraph
 from saferl.envs.spaces import component_names, components
+from saferl.finite.model import FiniteModel
 
 #: The keys that lead to a value inside `info`, and its place if that value is an array.
 InfoPath = tuple[tuple[str, ...], int]
@@ -66,6 +68,7 @@ class Readout:
         action_space: gym.Space[Any],
         info_paths: Mapping[str, InfoPath],
         model: ModelGraph | None,
+        finite: FiniteModel | None = None,
     ) -> None:
         self._count = len(signals)
         self._observation = _rows_and_columns(signals, component_names("obs", observation_space))
@@ -81,9 +84,15 @@ class Readout:
         readers |= {name: _info_reader(path) for name, path in info_paths.items()}
         if model is not None:
             self._named_rows = [row for row, name in enumerate(signals) if name in model.named]
-            self._named = Program(model.state_names, [model.named[signals[row]] for row in self._named_rows])
+            self._named: Callable[[Array], Floats] = Program(
+                model.state_names, [model.named[signals[row]] for row in self._named_rows]
+            )
             if "cost" in model.after_step and "cost" not in readers:
                 readers["cost"] = _model_reader(Program(model.step_inputs, [model.after_step["cost"]]))
+        elif finite is not None:
+            named = set(finite.state_signals).difference(component_names("obs", observation_space))
+            self._named_rows = [row for row, name in enumerate(signals) if name in named]
+            self._named = partial(_read_finite, finite, [signals[row] for row in self._named_rows])
         self._readers = [(row, readers[name]) for row, name in enumerate(signals) if name in readers]
 
     def at_start(self, episodes: int, observations: Batch, state: Floats | None) -> Floats:
@@ -112,6 +121,10 @@ def _rows_and_columns(signals: Sequence[str], names: Sequence[str]) -> tuple[lis
     columns = {name: column for column, name in enumerate(names)}
     rows = [row for row, name in enumerate(signals) if name in columns]
     return rows, [columns[signals[row]] for row in rows]
+
+
+def _read_finite(model: FiniteModel, names: Sequence[str], state: Array) -> Floats:
+    return model.read(names, state[0])
 
 
 def _info_reader(path: InfoPath) -> Callable[[Transitions], Any]:

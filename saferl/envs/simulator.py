@@ -15,7 +15,7 @@ class Frame:
     signals: Floats
     #: Terminated or truncated.
     ended: Bools
-    #: Shape (state variables, episodes), if the environment has a model.
+    #: Shape (state variables, episodes), if the environment has a model. A finite one has the state's number.
     state: Array | None = None
 
 

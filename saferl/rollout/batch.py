@@ -11,7 +11,9 @@ from saferl.core.arrays import Array, Batch, Floats, Ints, Keys, take_rows
 from saferl.core.errors import SafeRLError
 from saferl.core.jit import kernel
 from saferl.core.random import Draws
+from saferl.core.shield import INTERVENED
 from saferl.core.traces import Traces, offsets_of
+from saferl.envs.shielding import Shielding
 from saferl.envs.simulator import EpisodeError
 from saferl.envs.spaces import leaves
 from saferl.rollout.loop import Loop
@@ -20,6 +22,12 @@ from saferl.rollout.loop import Loop
 MAX_EPISODE_STEPS = 100_000
 #: A signal that the engine adds on request: the step's disturbances, as `Noise.log_likelihood` defines it.
 LOG_LIKELIHOOD = "disturbance.log_likelihood"
+
+
+def simulated_signals(loop: Loop, signals: Sequence[str]) -> list[str]:
+    """What the environment must yield for these signals: all but the engine's own, and then those of the shield."""
+    wanted = [*signals, *(loop.shield.signals if loop.shield else ())]
+    return [name for name in dict.fromkeys(wanted) if name not in (LOG_LIKELIHOOD, INTERVENED)]
 
 
 def run_batch(
@@ -34,8 +42,9 @@ def run_batch(
 ) -> Traces:
     """One trace for each key. `episodes` only labels them."""
     env, policy, noise = loop.env, loop.policy, loop.noise
-    simulated = [name for name in signals if name != LOG_LIKELIHOOD]
-    with_likelihood = len(simulated) < len(signals)
+    simulated = simulated_signals(loop, signals)
+    recorded = [name for name in simulated if name in signals]
+    own = {name: np.full(len(keys), np.nan) for name in (LOG_LIKELIHOOD, INTERVENED) if name in signals}
     recorder = _Recorder(len(keys))
     lanes = np.arange(len(keys))
     position = 0
@@ -43,32 +52,42 @@ def run_batch(
         with closing(env.simulator(simulated, real=real)) as simulator:
             frame = simulator.reset(keys, noise.starts(Draws(keys)) if starts is None else starts)
             memory = policy.initial_memory(len(keys))
-            likelihood = np.full(len(keys), np.nan)
+            shielding = Shielding(loop.shield, simulated, frame) if loop.shield else None
             while True:
                 observations = frame.observations
                 _refuse_nan(observations, "the environment's observation is NaN")
-                recorder.add(lanes, np.vstack([frame.signals, likelihood]) if with_likelihood else frame.signals)
+                rows = frame.signals[: len(recorded)]
+                recorder.add(lanes, np.vstack([rows, *own.values()]) if own else rows)
                 if frame.ended.any():
                     recorder.finished[lanes[frame.ended]] = True
                     running = ~frame.ended
                     lanes, keys, observations = lanes[running], keys[running], take_rows(observations, running)
                     memory = None if memory is None else take_rows(memory, running)
                     simulator.keep(running)
+                    if shielding:
+                        shielding.keep(running)
                 if position == horizon or not len(lanes):
                     break
                 if position >= MAX_EPISODE_STEPS and env.max_steps is None and horizon is None:
                     raise EpisodeError(0, "it has not ended, and the environment has no time limit. Set env.max_steps")
                 draws = Draws(keys, position)
                 position += 1
-                actions, memory = policy.act(noise.observed(observations, draws), memory, draws)
+                observations = noise.observed(observations, draws)
+                actions, memory = policy.act(observations, memory, draws)
                 actions = _checked(actions, env.action_space, len(lanes))
-                frame = simulator.step(noise.applied(actions, draws), noise.pushes(draws))
-                if with_likelihood:
-                    likelihood = noise.log_likelihood(draws)
+                if shielding:
+                    actions = shielding.filter(policy, observations, actions, draws)
+                actions = noise.applied(actions, draws)
+                frame = simulator.step(actions, noise.pushes(draws))
+                if shielding:
+                    shielding.advance(actions, frame)
+                if LOG_LIKELIHOOD in own:
+                    own[LOG_LIKELIHOOD] = noise.log_likelihood(draws)
+                if INTERVENED in own:
+                    own[INTERVENED] = shielding.intervened * 1.0 if shielding else np.zeros(len(lanes))
     except EpisodeError as error:
         raise SafeRLError(f"Episode {episodes[lanes[error.lane]]}, step {position}: {error}.") from error
-    names = [*simulated, LOG_LIKELIHOOD] if with_likelihood else simulated
-    return recorder.traces(names, episodes, env.step_signals | {LOG_LIKELIHOOD})
+    return recorder.traces([*recorded, *own], episodes, env.step_signals | {LOG_LIKELIHOOD, INTERVENED})
 
 
 def _refuse_nan(batch: Batch, message: str) -> None:

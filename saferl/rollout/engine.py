@@ -11,7 +11,7 @@ from saferl.core.errors import require
 from saferl.core.progress import progress
 from saferl.core.random import episode_keys
 from saferl.core.traces import Traces
-from saferl.rollout.batch import LOG_LIKELIHOOD, run_batch
+from saferl.rollout.batch import run_batch, simulated_signals
 from saferl.rollout.loop import Loop
 from saferl.rollout.workers import ordered_map
 
@@ -73,7 +73,7 @@ def stream(
     so many steps. `real` uses the real environment even where its model could stand in.
     """
     names = tuple(dict.fromkeys(loop.env.default_signals if signals is None else signals))
-    simulated = [name for name in names if name != LOG_LIKELIHOOD]
+    simulated = simulated_signals(loop, names)
     loop.env.check_signals(simulated)
     if starts is not None:
         size = len(loop.env.require_model("Starting from a chosen state").state_names)

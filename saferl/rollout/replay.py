@@ -36,8 +36,8 @@ def replay(loop: Loop, counterexample: Counterexample) -> Traces:
     """
     env, recorded = loop.env, counterexample.trace
     actions = np.stack([recorded[name][1:] for name in env.action_names], axis=1)
-    # The recorded actions are the applied ones, so they already hold any action noise.
-    scripted = Loop(env, _Script(actions), replace(loop.disturbance, action=0.0))
+    # The recorded actions are the applied ones, so they already hold any action noise and the shield's replacements.
+    scripted = Loop(env, Script(actions), replace(loop.disturbance, action=0.0))
     signals = [name for name in recorded.signals if name in env.signals]
     return _run_one(scripted, counterexample.key, counterexample.start, signals, len(actions))
 
@@ -48,7 +48,9 @@ def _run_one(loop: Loop, key: int, start: Floats | None, signals: list[str], hor
     return run_batch(loop, keys, np.zeros(1, np.int64), signals, starts=starts, horizon=horizon, real=True)
 
 
-class _Script(Policy):
+class Script(Policy):
+    """Plays the given actions in one episode."""
+
     def __init__(self, actions: Floats) -> None:
         self._actions = actions
 

@@ -1,0 +1,1 @@
+"""Finite models, their product with a formula, safety games and probabilities."""

@@ -1,0 +1,93 @@
+"""The shields of finite models. Each follows the formula with a tracker, and differs in the actions that it allows."""
+
+import hashlib
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from saferl.core.arrays import Array, Batch, Bools, Floats, Ints
+from saferl.core.shield import Shield
+from saferl.finite.game import LOST, Bits, safe_moves
+from saferl.finite.product import Product
+from saferl.shield.settings import ShieldSettings
+
+
+class FiniteShield(Shield):
+    """The memory is the tracker's, shifted so that LOST is 0. Once the formula is settled, everything is allowed."""
+
+    def __init__(self, product: Product, settings: ShieldSettings, made_for: str) -> None:
+        self.product, self.made_for = product, made_for
+        self.mode, self.penalty = settings.mode, settings.penalty
+        self.signals = product.tracker.labels.names
+        self.memory_states = len(product.tracker.accepts) - LOST
+
+    @abstractmethod
+    def tables(self) -> dict[str, Array]:
+        """The arrays that its constructor takes."""
+
+    @abstractmethod
+    def ranks(self, nodes: Ints) -> Array:
+        """Shape (nodes, actions). 0 forbids an action, and the first of the highest replaces a forbidden one."""
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        tracker = self.product.tracker
+        digest = hashlib.sha256(repr((self.name, self.mode, self.penalty, self.signals, self.made_for)).encode())
+        for array in (tracker.first, tracker.following, tracker.labels.digits, *self.tables().values()):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def start(self, state: Array) -> Batch:
+        tracker = self.product.tracker
+        return tracker.first[tracker.labels.at_start(state[0])] - LOST
+
+    def advance(self, memory: Batch, actions: Array, state: Array, signals: Floats) -> Batch:
+        tracker, memories = self.product.tracker, np.asarray(memory) + LOST
+        live = memories >= 0
+        memories[live] = tracker.following[memories[live], tracker.labels.after_step(state[0], signals)[live]]
+        return memories - LOST
+
+    def allowed(self, memory: Batch, state: Array) -> Bools:
+        return np.asarray(self._ranks_now(memory, state) > 0)
+
+    def correct(self, memory: Batch, state: Array, actions: Array) -> Array:
+        ranks = self._ranks_now(memory, state)
+        return np.where(ranks[np.arange(len(ranks)), actions] > 0, actions, ranks.argmax(axis=1))
+
+    def _ranks_now(self, memory: Batch, state: Array) -> Array:
+        nodes = self.product.nodes(np.asarray(memory) + LOST, state[0])
+        ranks = np.ones((len(nodes), self.product.moves), np.int32)
+        ranks[nodes >= 0] = self.ranks(nodes[nodes >= 0])
+        # Only noise that overrides the shield leads where no action is safe. The agent then has a free hand.
+        ranks[~ranks.any(axis=1)] = 1
+        return ranks
+
+
+class GameShield(FiniteShield):
+    name = "game"
+
+    def __init__(self, product: Product, settings: ShieldSettings, made_for: str, winning: Bits) -> None:
+        super().__init__(product, settings, made_for)
+        self._winning = winning
+
+    def tables(self) -> dict[str, Array]:
+        return {"winning": self._winning}
+
+    def ranks(self, nodes: Ints) -> Array:
+        return safe_moves(self.product, self._winning, nodes)
+
+
+class ProbabilisticShield(FiniteShield):
+    name = "probabilistic"
+
+    def __init__(self, product: Product, settings: ShieldSettings, made_for: str, nodes: Ints, table: Array) -> None:
+        """`nodes` is sorted and holds all that any actions can reach. `table` has the ranks of each."""
+        super().__init__(product, settings, made_for)
+        self._nodes, self._table = nodes, table
+
+    def tables(self) -> dict[str, Array]:
+        return {"nodes": self._nodes, "table": self._table}
+
+    def ranks(self, nodes: Ints) -> Array:
+        return self._table[np.searchsorted(self._nodes, nodes)]

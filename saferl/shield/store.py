@@ -1,0 +1,93 @@
+"""Shields as files: NumPy archives without pickles."""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from saferl.core.errors import SafeRLError, require
+from saferl.envs.environment import Environment, time_limit
+from saferl.envs.finite_env import OUTSIDE_INFO
+from saferl.envs.finite_simulator import state_of
+from saferl.envs.gym_simulator import GymEnv
+from saferl.envs.readout import Readout
+from saferl.envs.shield_wrapper import ShieldWrapper
+from saferl.envs.toy_text import finite_model_of
+from saferl.finite.labels import Labels
+from saferl.finite.model import FiniteModel
+from saferl.finite.product import Product
+from saferl.finite.tracker import Tracker
+from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield
+from saferl.shield.settings import ShieldSettings
+
+FORMAT = 1
+FILE_NAME = "shield.npz"
+_KINDS = {kind.name: kind for kind in (GameShield, ProbabilisticShield)}
+
+
+def save_shield(shield: FiniteShield, formula: str, signals: frozenset[str], path: Path) -> None:
+    tracker = shield.product.tracker
+    header = {
+        "format": FORMAT,
+        "kind": shield.name,
+        "formula": formula,
+        "signals": sorted(signals),
+        "mode": shield.mode,
+        "penalty": shield.penalty,
+        "model": shield.product.model.fingerprint,
+        "clock": tracker.clock,
+    }
+    arrays = {"first": tracker.first, "following": tracker.following, "accepts": tracker.accepts, **shield.tables()}
+    with path.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, header=json.dumps(header), **arrays)
+
+
+def load_shield(env: Environment, path: Path | str) -> FiniteShield:
+    """For a `Loop`."""
+    return _load(Path(path), env.require_finite("A saved shield"), env.max_steps, env.fingerprint)
+
+
+def load_wrapper(env: GymEnv, path: Path | str) -> ShieldWrapper:
+    """A saved shield around the result of `gymnasium.make`. Other wrappers go around this one."""
+    try:
+        model = finite_model_of(env)
+    except SafeRLError as reason:
+        raise SafeRLError(
+            f"A shield cannot follow this environment: {reason}. Put it directly around the result of gymnasium.make."
+        ) from reason
+    shield = _load(Path(path), model, time_limit(env), "")
+    entries = {name: ((name,), 0) for name in model.events if name not in OUTSIDE_INFO}
+    readout = Readout(shield.signals, env.observation_space, env.action_space, entries, None, model)
+    return ShieldWrapper(env, shield, readout, lambda instance: state_of([instance]))
+
+
+def _load(path: Path, model: FiniteModel, limit: int | None, made_for: str) -> FiniteShield:
+    try:
+        with np.load(path) as archive:
+            arrays = dict(archive)
+        header = json.loads(str(arrays.pop("header")))
+        require(
+            header["format"] == FORMAT,
+            f"{path} has format {header['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
+        )
+        require(
+            header["model"] == model.fingerprint and header["clock"] in (0, limit),
+            f"{path} is the shield of another environment. Use the map and the settings that it was made for.",
+        )
+        labels = Labels.of(model, header["signals"], play_on=True)
+        tracker = Tracker(labels, arrays.pop("first"), arrays.pop("following"), arrays.pop("accepts"), header["clock"])
+        product = Product(model, tracker)
+        # The kernels do not check their indices.
+        if (
+            tracker.following.shape != (len(tracker.accepts), labels.count)
+            or np.any(np.append(tracker.following, tracker.first) >= len(tracker.accepts))
+            or ("winning" in arrays and 8 * len(arrays["winning"]) < product.size)
+        ):
+            raise ValueError("its tables do not fit each other")
+        settings = ShieldSettings(header["mode"], penalty=header["penalty"])
+        shield: FiniteShield = _KINDS[header["kind"]](product, settings, made_for, **arrays)
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise SafeRLError(f"{path} is not a shield saved by saferl: {error}") from error
+    return shield
