@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from saferl.core.arrays import Array
 from saferl.core.errors import SafeRLError, require
 from saferl.core.traces import Traces
 
@@ -19,7 +20,7 @@ def save_traces(traces: Traces, path: Path | str) -> None:
 
     lengths = traces.steps + 1
     index = (np.repeat(traces.episodes, lengths), traces.positions, np.repeat(traces.finished, lengths))
-    columns = dict(zip(_INDEX, index, strict=True))
+    columns: dict[str, Array] = dict(zip(_INDEX, index, strict=True))
     column_of = {}
     for name, values in traces.signals.items():
         column = name

@@ -72,7 +72,7 @@ class Sample:
 
     @property
     def violated(self) -> Bools:
-        return self.rank == 0
+        return np.equal(self.rank, 0)
 
     def worst(self, count: int) -> Ints:
         """The places of the traces to save."""

@@ -115,7 +115,10 @@ def _draw_robustness(panel: "Axes", outcomes: Outcomes) -> None:
         _say(panel, "infinite in every episode")
         return
     groups = [values[finite & outcomes.violated], values[finite & ~outcomes.violated]]
-    edges = np.histogram_bin_edges(np.append(values[finite], 0.0), _BINS).tolist()
+    # Zero is an edge, so that no bar holds both signs.
+    low, high = min(values[finite].min(), 0.0), max(values[finite].max(), 0.0)
+    width = high / _BINS - low / _BINS or 1.0
+    edges = (width * np.arange(np.floor(low / width) - 1, np.floor(high / width) + 2)).tolist()
     panel.hist(groups, edges, stacked=True, color=[UNSAFE, SAFE], label=["violated", "not violated"])
     panel.locator_params("y", integer=True)
     panel.axvline(0, color="black", linestyle="--", linewidth=1)

@@ -1,7 +1,7 @@
 """The deterministic automaton of a formula, for verifiers and shields. States are built as they are reached."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from saferl.core.errors import require
@@ -23,7 +23,6 @@ class Automaton:
 
     def __init__(self, formula: Formula, step_signals: Iterable[str] = ()) -> None:
         graph = formula.graph
-        self._formula = formula
         self._progression = Progression(graph)
         self.first_position = formula.first_position(frozenset(step_signals))
         self.atoms = self._progression.atoms
@@ -76,9 +75,10 @@ class Automaton:
 
     def can_reject(self) -> bool:
         """Whether some sequence of valuations violates the formula, taking the atoms to be independent."""
-        queue, seen = deque([self.initial]), set()
+        queue, seen = deque([self.initial]), {self.initial}
         while queue:
-            for _, target in self.successors(queue.popleft(), [None] * len(self.atoms)):
+            tree = self._decision_tree(self._demands[queue.popleft()], 0, 0)
+            for target in (self._state(item) for item in tree if not isinstance(item, int)):
                 if not self.accepts(target):
                     return True
                 if target not in seen:
@@ -90,7 +90,7 @@ class Automaton:
         if demand not in self._states:
             require(
                 len(self._demands) < MAX_STATES,
-                f"The automaton of {self._formula.text} has more than {MAX_STATES:,} states. "
+                f"The formula's automaton has more than {MAX_STATES:,} states. "
                 "Shorten its windows, or let them start at 0.",
             )
             self._states[demand] = len(self._demands)
@@ -98,16 +98,24 @@ class Automaton:
         return self._states[demand]
 
     def _split(self, demand: Demand, true: int, false: int) -> list[Branch]:
-        """A decision tree, depth first. A task is a partial valuation to expand, or an atom whose halves to join."""
-        tasks: list[tuple[int, int] | int] = [(true, false)]
         done: list[list[Branch]] = []
+        for item in self._decision_tree(demand, true, false):
+            if isinstance(item, int):
+                halves = {True: done.pop(), False: done.pop()}
+                joined = [({item: value, **guard}, to) for value, half in halves.items() for guard, to in half]
+                done.append(halves[True] if halves[True] == halves[False] else joined)
+            else:
+                done.append([({}, self._state(item))])
+        return done[0]
+
+    def _decision_tree(self, demand: Demand, true: int, false: int) -> Iterator[Demand | int]:
+        """In postfix order: a leaf is the next demand, and an atom follows its false half and its true half."""
+        tasks: list[tuple[int, int] | int] = [(true, false)]
         leaves = 0
         while tasks:
             task = tasks.pop()
             if isinstance(task, int):
-                halves = {True: done.pop(), False: done.pop()}
-                joined = [({task: value, **guard}, to) for value, half in halves.items() for guard, to in half]
-                done.append(halves[True] if halves[True] == halves[False] else joined)
+                yield task
                 continue
             true, false = task
             # Demands are monotone in the literals: if the worst and the best case agree, so does every case.
@@ -116,11 +124,10 @@ class Automaton:
                 atom = self._progression.open_atom(demand, true, false)
                 tasks += [atom, (true | 1 << atom, false), (true, false | 1 << atom)]
                 continue
-            done.append([({}, self._state(worst))])
             leaves += 1
             require(
                 leaves <= MAX_GUARDS,
-                f"{self._formula.text} splits into more than {MAX_GUARDS:,} cases in one step. Use fewer atoms, "
+                f"The formula splits into more than {MAX_GUARDS:,} cases in one step. Use fewer atoms, "
                 "for example by joining comparisons with min and max.",
             )
-        return done[0]
+            yield worst

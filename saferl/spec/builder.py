@@ -4,6 +4,7 @@ Rewriting `p & !p` or `X false` to `false` would keep the truth, but move the st
 """
 
 import math
+import operator
 from collections.abc import Hashable, Iterable
 from functools import reduce
 
@@ -13,6 +14,7 @@ from saferl.core.program import Program
 from saferl.spec.graph import FALSE, TRUE, UNBOUNDED, Atom, Graph, Kind, Node, Predicate
 
 COST = "cost"
+_COMPARISONS = {Op.LT: operator.lt, Op.LE: operator.le, Op.EQ: operator.eq}
 _NEVER_NEGATIVE = (Op.ABS, Op.SQUARE, Op.SQRT, Op.EXP, Op.LT, Op.LE, Op.EQ, Op.NOT)
 
 
@@ -71,8 +73,7 @@ class Builder:
     def compare(self, op: Op, left: Expr, right: Expr, text: str) -> int:
         """`op` is LT, LE or EQ."""
         if left.op is Op.CONST and right.op is Op.CONST:
-            holds = (left.value < right.value and op is not Op.EQ) or (left.value == right.value and op is not Op.LT)
-            return TRUE if holds else FALSE
+            return TRUE if _COMPARISONS[op](left.value, right.value) else FALSE
         condition = Expr(op, left, right)
         if op is Op.EQ:
             return self._atom(condition, -abs(left - right), text)

@@ -160,7 +160,7 @@ class _Plan:
 
         def take(ref: int, where: Ints | slice = slice(None)) -> Floats:
             held = ref if ref in values else ref ^ 1
-            value = values[held][where]
+            value: Floats = values[held][where]
             uses[ref] -= 1
             if not uses[ref] and not uses[ref ^ 1]:
                 del values[held]

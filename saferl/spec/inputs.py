@@ -8,7 +8,7 @@ import numpy as np
 from saferl.core import ops
 from saferl.core.arrays import Floats
 from saferl.core.errors import SafeRLError
-from saferl.core.expr import Expr, Op, as_expr, nodes_in_order, substitute, var
+from saferl.core.expr import Expr, Op, as_expr, nodes_in_order, substitute, var, variables
 from saferl.core.program import Program
 from saferl.core.traces import Traces
 from saferl.spec.builder import COST
@@ -62,7 +62,8 @@ class Reader:
                 checked.append(on_whole_totals(graph, condition) if node.kind is Kind.BUDGET else condition)
         if graph.assumes_cost:
             checked.append(ops.where(var(COST) < 0.0, np.nan, 0.0))
-        names = [*read, *graph.totals, *(f"whole {name}" for name in graph.totals), COUNTDOWN]
+        self._timed = COUNTDOWN in variables(*outputs)
+        names = [*read, *graph.totals, *(f"whole {name}" for name in graph.totals), *[COUNTDOWN] * self._timed]
         self._program = Program(names, [*outputs, nan_probe(checked)])
 
     def __call__(self, traces: Traces, first: int) -> Floats:
@@ -89,7 +90,8 @@ class Reader:
             read = len(self._summands.inputs)
             for row, summand in enumerate(self._summands(table[:read]), read):
                 accumulate(summand, traces.offsets, first, table[row], table[row + totals])
-        table[-1] = np.arange(entries + 1, 1, -1, dtype=np.float64)
+        if self._timed:
+            table[-1] = np.arange(entries + 1, 1, -1, dtype=np.float64)
         return table
 
     def _explain(self, traces: Traces, first: int, table: Floats, probe: Floats) -> SafeRLError:

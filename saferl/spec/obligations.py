@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 from saferl.core.errors import require
 
-#: The most clauses that a disjunction of conjunctions may expand to.
-MAX_CLAUSES = 1024
+#: The most obligations that a disjunction of conjunctions may have once it is multiplied out.
+MAX_TERMS = 5_000
 
 
 class Obligation(NamedTuple):
@@ -54,8 +54,8 @@ def either(demands: Iterable[Demand]) -> Demand:
     for part in parts:
         if len(part) > 1:
             require(
-                len(result) == 1 or len(result) * len(part) <= MAX_CLAUSES,
-                f"The formula keeps more than {MAX_CLAUSES:,} alternatives open at once, too many to follow step by "
+                len(part) * sum(map(len, result)) + len(result) * sum(map(len, part)) <= MAX_TERMS,
+                f"The formula keeps more than {MAX_TERMS:,} alternatives open at once, too many to follow step by "
                 "step. Use fewer temporal operators under |, F and U; evaluation on whole traces has no such limit.",
             )
             result = _reduced(frozenset(_clause(one | other) for one in result for other in part))
@@ -72,7 +72,15 @@ def _reduced(clauses: Demand) -> Demand:
         return BROKEN
     single = [frozenset([o]) for o in _fewest((o for c in clauses if len(c) == 1 for o in c), join_weak=True)]
     wide = [clause for clause in clauses if len(clause) > 1]
-    needed = [c for c in wide if not any(other is not c and _implies(other, c) for other in (*single, *wide))]
+    # A clause can imply only those that mention all its operators, which is far quicker to test.
+    operators = {clause: frozenset(obligation[:3] for obligation in clause) for clause in (*single, *wide) if wide}
+    needed = [
+        clause
+        for clause, own in ((clause, operators[clause]) for clause in wide)
+        if not any(
+            theirs <= own and other is not clause and _implies(other, clause) for other, theirs in operators.items()
+        )
+    ]
     return frozenset(single + needed)
 
 

@@ -12,12 +12,12 @@ from saferl.core.jit import kernel
 @kernel
 def eventually(values: Floats, offsets: Ints, low: int, high: int, edge: float) -> Floats:
     """At position t, the largest value from t + low to t + high."""
-    out, heads = np.empty(len(values)), np.empty(len(values))
     width = high - low + 1
+    out, head = np.empty(len(values)), np.empty(width if width <= len(values) else 0)
     for trace in range(len(offsets) - 1):
         start, stop = offsets[trace], offsets[trace + 1]
         skip = min(low, stop - start)
-        x, y, head = values[start + skip : stop], out[start:stop], heads[start:stop]
+        x, y = values[start + skip : stop], out[start:stop]
         for t in range(len(x), len(y)):
             y[t] = -edge
         inside = max(0, len(x) - width + 1)
@@ -30,12 +30,12 @@ def eventually(values: Floats, offsets: Ints, low: int, high: int, edge: float) 
             best = -np.inf
             for t in range(block + width, min(block + 2 * width - 1, len(x))):
                 best = max(best, x[t])
-                head[t] = best
-            head[block + width - 1] = best = -np.inf
+                head[t - block - width + 1] = best
+            head[0] = best = -np.inf
             for t in range(block + width - 1, block - 1, -1):
                 best = max(best, x[t])
                 if t < inside:
-                    y[t] = max(best, head[t + width - 1])
+                    y[t] = max(best, head[t - block])
     return out
 
 
