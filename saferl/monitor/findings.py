@@ -7,6 +7,7 @@ import numpy as np
 
 from saferl.core.arrays import Array, Bools, Floats, Ints
 from saferl.core.binomial import clopper_pearson
+from saferl.core.shield import INTERVENED
 from saferl.core.traces import Traces
 from saferl.spec.formula import Evaluation, Formula
 from saferl.spec.spec import Spec
@@ -110,6 +111,8 @@ def examine(spec: Spec, max_traces: int, traces: Traces) -> tuple[Findings, Samp
     if "terminated" in traces.signals:
         columns["terminated"] = traces.final("terminated") > 0
     columns |= {column: traces.total(signal) for column, signal in SUMS.items() if signal in traces.signals}
+    if INTERVENED in traces.signals:
+        columns["interventions"] = traces.total(INTERVENED).astype(np.int64)
     any_violated = np.any([one.violated for one in outcomes.values()], axis=0)
     rank = 2 - any_violated.astype(np.int64) - outcomes[MAIN].violated
     return Findings(columns, outcomes), Sample(traces, rank).thinned(max_traces)

@@ -10,12 +10,14 @@ from saferl.core.errors import require
 from saferl.core.progress import progress
 from saferl.core.random import episode_keys
 from saferl.core.result import Result, Scope, Verdict
+from saferl.core.shield import INTERVENED
 from saferl.core.trace_file import save_traces
 from saferl.core.traces import Traces
 from saferl.envs.environment import Environment
 from saferl.monitor import plots, report
 from saferl.monitor.findings import MAIN, MAX_TRACE_BYTES, SUMS, Findings, Sample, examine
 from saferl.monitor.settings import MonitorSettings
+from saferl.rollout.batch import simulated_signals
 from saferl.rollout.engine import stream
 from saferl.rollout.loop import Loop
 from saferl.rollout.replay import confirm
@@ -36,9 +38,10 @@ def monitor(
 ) -> Result:
     """Run episodes and judge each by every formula of the spec."""
     check_monitor(loop.env, spec)
-    signals = _recorded_signals(loop.env, spec)
+    signals = _recorded_signals(loop.env, spec) + [INTERVENED] * (loop.shield is not None)
     findings, sample = _run(loop, spec, settings, signals, seed, workers)
-    result = _describe(findings, sample, spec, settings, loop.scope(compiled=loop.env.is_compiled(signals)))
+    scope = loop.scope(compiled=loop.env.is_compiled(simulated_signals(loop, signals)))
+    result = _describe(findings, sample, spec, settings, scope)
     counterexamples = _confirmed(loop, spec, findings, settings.counterexamples, seed)
     if counterexamples:
         ending = "A violation was replayed in the real environment."

@@ -17,6 +17,8 @@ def metrics(findings: Findings) -> dict[str, float]:
     columns = findings.columns
     values = {"episodes": len(columns["episode"]), "steps_mean": float(columns["steps"].mean())}
     values |= {f"{name}_mean": float(columns[name].mean()) for name in SUMS if name in columns}
+    if "interventions" in columns:
+        values["intervention_rate"] = float(columns["interventions"].sum() / max(columns["steps"].sum(), 1))
     for name, outcomes in findings.outcomes.items():
         values |= {_key(name, metric): value for metric, value in _formula_metrics(outcomes).items()}
     return {key: value for key, value in values.items() if math.isfinite(value)}

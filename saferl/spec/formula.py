@@ -21,8 +21,8 @@ from saferl.spec.graph import TRUE, Graph, Kind, Node
 from saferl.spec.inputs import COUNTDOWN, Reader, on_whole_totals
 from saferl.spec.windows import eventually, until
 
-# Entries evaluated together: enough to hide Python's share, few enough to stay in cache.
-_CHUNK = 1 << 15
+# Entries evaluated together: enough to hide Python's share, few enough that the allocator reuses their memory.
+_CHUNK = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)

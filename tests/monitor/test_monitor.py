@@ -9,6 +9,7 @@ from saferl.core.binomial import clopper_pearson
 from saferl.core.errors import SafeRLError
 from saferl.core.policy import Policy
 from saferl.core.result import Scope, Verdict
+from saferl.core.shield import Shield
 from saferl.core.trace_file import load_traces
 from saferl.core.traces import Traces
 from saferl.envs.environment import Environment
@@ -125,6 +126,28 @@ def test_a_violation_that_does_not_come_again_is_unknown():
     assert (result.verdict, result.metrics["violations"]) == (Verdict.UNKNOWN, 2)
     assert "came again" in result.summary
     assert "cost_mean" not in result.metrics
+
+
+class FlipsEveryFourthStep(Shield):
+    name = fingerprint = "flips"
+
+    def start(self, state):
+        return np.ones(state.shape[1], np.int64)
+
+    def advance(self, memory, actions, state, signals):
+        return memory + 1
+
+    def correct(self, memory, state, actions):
+        return np.where(memory % 4 == 0, 1 - actions, actions)
+
+
+def test_interventions_are_counted_under_a_shield(cartpole, spec, result):
+    shield = FlipsEveryFourthStep()
+    shield.made_for = cartpole.fingerprint
+    shielded = monitor(Loop(cartpole, Balance(), shield=shield), spec, MonitorSettings(episodes=9), workers=1)
+    steps = shielded.tables["episodes"]["steps"]
+    assert shielded.metrics["intervention_rate"] == (steps // 4).sum() / steps.sum()
+    assert "intervention_rate" not in result.metrics
 
 
 def test_an_unknown_signal_is_refused_before_any_episode(loop):
