@@ -19,12 +19,13 @@ from saferl.envs.spaces import component_names, components
 
 def _cartpole(x: Expr, x_dot: Expr, theta: Expr, theta_dot: Expr) -> Expr:
     """Pushes by the sign of a linear state feedback, which balances the pole and brings the cart to the centre."""
-    return 0.1 * x + 0.25 * x_dot + 3.5 * theta + theta_dot > 0
+    return 0.5 * x + 0.7 * x_dot + 6 * theta + theta_dot > 0
 
 
 def _mountaincar(position: Expr, velocity: Expr) -> Expr:
     """Accelerates with the motion, which adds energy, and turns early on the left so as to spare the wall."""
-    return ops.where(velocity > ops.minimum(0.08 * (position + 0.75), 0.0), 2.0, 0.0)
+    starts_right = (velocity == 0) & (position < -0.48)
+    return ops.where((velocity > 0) | (position < -0.9) | starts_right, 2.0, 0.0)
 
 
 def _pendulum(cosine: Expr, sine: Expr, theta_dot: Expr) -> Expr:

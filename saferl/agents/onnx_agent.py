@@ -181,6 +181,11 @@ def _network(graph: onnx.GraphProto, policy: OnnxPolicy, task: Task, probes: Bat
     found = extract_perceptron(graph, source, policy.output, spaces.flatdim(seen))
     if found is None or not isinstance(space, spaces.Box | spaces.Discrete):
         return None
+    scores = len(found.layers[-1].bias)
+    require(
+        not found.argmax or scores == spaces.flatdim(space),
+        f"{policy.name} chooses by {scores} scores, which do not fit the actions of {task.name}, {space}.",
+    )
     network = Network(found.layers, policy.statistics if isinstance(policy.statistics, Normalization) else None)
     ours = network.outputs(flatten(seen, probes))
     tolerance = 1e-4 * (1 + np.abs(ours).max(axis=1, keepdims=True))
@@ -188,7 +193,7 @@ def _network(graph: onnx.GraphProto, policy: OnnxPolicy, task: Task, probes: Bat
         agrees = np.take_along_axis(ours, outputs, axis=1) >= ours.max(axis=1, keepdims=True) - tolerance
     else:
         agrees = np.abs(ours - outputs) <= tolerance
-    if not agrees.all() or network.output_size != spaces.flatdim(space):
+    if not agrees.all() or scores != spaces.flatdim(space):
         return None
     if not isinstance(space, spaces.Box):
         return network

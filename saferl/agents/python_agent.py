@@ -32,12 +32,13 @@ def python_policy(task: Task, target: Any, name: str, deterministic: bool = True
     )
 
     def new_actor() -> Actor:
-        if hasattr(agent, "predict"):
+        predicts = hasattr(agent, "predict")
+        # An agent that is handed its state needs no copy, which for a large model would be dear.
+        if predicts and "state" in inspect.signature(agent.predict).parameters:
             return _Predictor(agent, deterministic)
-        if inspect.isclass(target):
-            return target()  # type: ignore[no-any-return]
-        # A function is copied as itself. A callable object, or a bound method, gets a state of its own.
-        return copy.deepcopy(agent)  # type: ignore[no-any-return]
+        # A function is copied as itself. An object, or a bound method, gets a state of its own.
+        own: Actor = target() if inspect.isclass(target) else copy.deepcopy(agent)
+        return _Predictor(own, deterministic) if predicts else own
 
     return _OneByOne(task, new_actor, name, deterministic)
 
@@ -115,5 +116,5 @@ def _reporting(name: str) -> Iterator[None]:
         yield
     except Exception as error:
         frames = [frame for frame in extract_tb(error.__traceback__) if frame.filename != __file__]
-        place = f" ({frames[0].filename}, line {frames[0].lineno})" if frames else ""
-        raise SafeRLError(f"The agent {name} raised {type(error).__name__}: {error}{place}.") from error
+        place = f" in {frames[0].name}, line {frames[0].lineno}" if frames else ""
+        raise SafeRLError(f"The agent {name} raised {type(error).__name__}{place}: {error}") from error

@@ -70,7 +70,8 @@ def train(
 
 def _vector_env(env: Environment, settings: DqnSettings | PpoSettings, log: TrainingLog) -> VecEnv:
     vector = DummyVecEnv([lambda: _trainable(Recorded(env.make(), log))] * settings.envs)
-    return VecNormalize(vector, gamma=settings.gamma) if settings.normalize else vector
+    normalize = settings.normalize and not needs_convolutions(env.observation_space)
+    return VecNormalize(vector, gamma=settings.gamma) if normalize else vector
 
 
 def _trainable(env: GymEnv) -> GymEnv:

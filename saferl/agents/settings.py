@@ -18,12 +18,12 @@ class TrainingSettings:
     #: The width of each hidden layer.
     hidden: tuple[int, ...] = (64, 64)
     learning_rate: float = 1e-3
-    gamma: float = 0.98
+    gamma: float = 0.99
     batch_size: int = 256
     #: Copies of the environment that step together.
-    envs: int = 8
-    #: Standardises observations and scales rewards by running statistics (`VecNormalize`).
-    normalize: bool = False
+    envs: int = 16
+    #: Standardises observations and scales rewards by running statistics (`VecNormalize`). Not for images.
+    normalize: bool = True
     #: Steps between checkpoints. Each is scored on episodes that training never sees, and the best is kept.
     eval_every: int = 2048
     #: By default 128 where the environment's model can simulate them, else 16.
@@ -43,16 +43,17 @@ class TrainingSettings:
 class DqnSettings(TrainingSettings):
     """Stable-Baselines3's DQN with a ReLU network."""
 
+    learning_rate: float = 3e-3
     batch_size: int = 128
     buffer_size: int = 100_000
     #: Random steps before the first update.
     learning_starts: int = 1000
     #: Rewards that a target adds up before it bootstraps.
-    n_steps: int = 5
+    n_steps: int = 20
     #: Steps of each environment between updates, and the gradient steps in one update.
     train_freq: int = 8
     gradient_steps: int = 16
-    target_update_interval: int = 256
+    target_update_interval: int = 128
     #: The chance of a random action falls from 1 to `final_epsilon` over so many steps.
     exploration_steps: int = 8000
     final_epsilon: float = 0.1
@@ -79,7 +80,7 @@ class PpoSettings(TrainingSettings):
     #: Steps of each environment between updates.
     n_steps: int = 64
     n_epochs: int = 10
-    gae_lambda: float = 0.9
+    gae_lambda: float = 0.95
     clip_range: float = 0.2
     ent_coef: float = 0.0
 

@@ -69,10 +69,6 @@ def check_training(env: Task, settings: TrainingSettings) -> None:
         not isinstance(env.action_space, spaces.Box) or env.action_space.is_bounded(),
         f"Training needs bounded actions, but {env.name} has {env.action_space}. Bound them with env.wrappers.",
     )
-    require(
-        not (settings.normalize and needs_convolutions(env.observation_space)),
-        "agent.normalize=true does not apply to images, which are scaled already.",
-    )
 
 
 def needs_convolutions(space: Space) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 
 from saferl.agents.settings import TrainingSettings
@@ -32,11 +33,11 @@ def make_score(
         traces = rollout(
             loop, episodes, seed=seed, stage="checkpoint", signals=["reward", "terminated"], workers=workers
         )
-        mean_return = float(traces.total("reward").mean())
+        ended, returns = traces.final("terminated") > 0, traces.total("reward")
+        mean_return = float(returns.mean())
         if mean_return < target:
             return Score(False, mean_return)
         # If episodes that run out of time return more than those that end, the task is to stay alive.
-        ended, returns = traces.final("terminated") > 0, traces.total("reward")
         survival = not ended.all() and (not ended.any() or returns[~ended].mean() > returns[ended].mean())
         if not (compiled and survival):
             return Score(True, mean_return)
@@ -47,9 +48,11 @@ def make_score(
 
 
 def _reward_threshold(env: Environment) -> float:
+    """Infinite if Gymnasium has none, or has one for another time limit."""
     with closing(env.make()) as instance:
-        entry = instance.spec
-    if entry is None or entry.reward_threshold is None:
+        made = instance.unwrapped.spec
+    entry = gym.registry.get(made.id) if made else None
+    if entry is None or entry.reward_threshold is None or entry.max_episode_steps != env.max_steps:
         return np.inf
     return float(entry.reward_threshold)
 
