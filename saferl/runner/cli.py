@@ -1,5 +1,7 @@
 """The `saferl` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -37,7 +39,12 @@ Examples:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # MLflow, numba and torch create very many lasting objects. Scanning them while they are imported, and again
+        # at exit, would take a third of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if {"-h", "--help"}.intersection(arguments):
         groups = "\n".join(f"  {group:<12} {' '.join(names)}" for group, names in shipped_options().items())
         print(_HELP.format(groups=groups, conf=CONF))

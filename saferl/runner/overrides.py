@@ -9,6 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import OverrideParseException
 
 from saferl.core.errors import SafeRLError, require
+from saferl.runner.options import OPTIONS
 
 MAX_ARGUMENT_LENGTH = 100_000
 MAX_NESTING = 20
@@ -27,7 +28,8 @@ def normalise(argument: str, is_group: Callable[[str], bool], *, sweep: bool) ->
         "has spaces in quotes: 'spec.formula=\"G(abs(x) < 2.4)\"'.",
     )
     if is_group(key.partition("@")[0]):
-        return argument
+        # These groups always have an option, so Hydra would refuse to add one.
+        return f"{key}={value}" if key in (*OPTIONS, "spec", "disturbance") else argument
     if value.startswith("~/"):
         value = str(Path(value).expanduser())
     if re.fullmatch(r"spec\.(formula|extra\..+)", key) and not value.startswith(("'", '"')) and value != "null":

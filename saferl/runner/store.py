@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from contextlib import AbstractContextManager
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -106,22 +105,19 @@ def _create_database(database: Path) -> None:
         draft.replace(database)
 
 
-def _experiment_id(client: "MlflowClient", name: str, artifacts: Path | None) -> str:
+def _experiment_id(client: "MlflowClient", name: str, artifacts: Path | None, number: int = 1) -> str:
     from mlflow.exceptions import MlflowException
 
+    numbered = name if number == 1 else f"{name}-{number}"
+    if (found := client.get_experiment_by_name(numbered)) is None:
+        location = (artifacts / re.sub(r"\W", "_", numbered)).as_uri() if artifacts else None
+        try:
+            return client.create_experiment(numbered, location, {"mlflow.experimentKind": "custom_model_development"})
+        except MlflowException:
+            # Another job may have created it meanwhile.
+            if (found := client.get_experiment_by_name(numbered)) is None:
+                raise
+    if found.lifecycle_stage == "active":
+        return str(found.experiment_id)
     # A deleted experiment keeps its name, and restoring it would bring back the runs that the user deleted.
-    for number in count(1):
-        candidate = name if number == 1 else f"{name}-{number}"
-        if (found := client.get_experiment_by_name(candidate)) is None:
-            location = artifacts and (artifacts / re.sub(r"\W", "_", candidate)).as_uri()
-            try:
-                return client.create_experiment(
-                    candidate, location, {"mlflow.experimentKind": "custom_model_development"}
-                )
-            except MlflowException:
-                # Another job may have created it meanwhile.
-                if (found := client.get_experiment_by_name(candidate)) is None:
-                    raise
-        if found.lifecycle_stage == "active":
-            break
-    return str(found.experiment_id)
+    return _experiment_id(client, name, artifacts, number + 1)
