@@ -33,6 +33,11 @@ def state_of(instances: Sequence[GymEnv]) -> Ints:
     return np.array([[env.unwrapped.s for env in instances]], np.int64)  # type: ignore[attr-defined]
 
 
+def observations_of(model: FiniteModel, space: gym.Space[Any], states: Ints) -> Array:
+    rows = model.read(component_names("obs", space), states)
+    return rows.T.astype(space.dtype).reshape(len(states), *(space.shape or ()))
+
+
 class _Chance:
     """One number for each episode and position: from its key, or from its row of `script` as far as that goes."""
 
@@ -53,7 +58,6 @@ class FiniteSimulator:
     def __init__(self, model: FiniteModel, signals: Sequence[str], space: gym.Space[Any], limit: int | None) -> None:
         self._model, self._space, self._limit = model, space, limit
         self._signals = signals
-        self._observation_names = component_names("obs", space)
 
     def reset(self, keys: Keys, starts: Floats | None) -> Frame:
         self._chance, self._steps = _Chance(keys, starts), 0
@@ -75,7 +79,7 @@ class FiniteSimulator:
 
     def _frame(self, events: Ints | None) -> Frame:
         model, count = self._model, len(self._states)
-        rows = model.read([*self._signals, *self._observation_names], self._states)
+        rows = model.read(self._signals, self._states)
         terminated = np.zeros(count, bool) if events is None else model.events["terminated"][events] != 0
         truncated = self._steps == self._limit
         special = {"terminated": terminated, "truncated": truncated, "step": self._steps}
@@ -84,8 +88,8 @@ class FiniteSimulator:
                 rows[row] = special[name]
             elif name in model.events:
                 rows[row] = np.nan if events is None else model.events[name][events]
-        observations = rows[len(self._signals) :].T.astype(self._space.dtype).reshape(count, *(self._space.shape or ()))
-        return Frame(observations, rows[: len(self._signals)], terminated | truncated, self._states[None])
+        observations = observations_of(model, self._space, self._states)
+        return Frame(observations, rows, terminated | truncated, self._states[None])
 
 
 class RealFiniteSimulator(GymSimulator):

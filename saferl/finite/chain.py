@@ -1,5 +1,6 @@
 """The Markov chain that remains of an `Mdp` once the chance of each action is fixed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ from saferl.finite.mdp import LOST_AT, Mdp
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_RELATIVE_ERROR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,18 @@ class Chain:
     weights: Floats
     #: The states that count as lost if the horizon ends in them.
     fails_at_end: Bools
+    #: Called at every step of a computation, which it may end by raising.
+    tick: Callable[[], None]
 
     def risk(self, horizon: int | None) -> float:
         if horizon is None:
-            return self.mdp.from_start(self._eventual_risks())
-        values = self.mdp.risks(horizon, lambda risks: np.einsum("sa,sa->s", risks, self.weights), self.fails_at_end)
-        return self.mdp.from_start(values)
+            return self._eventual_risk()
+
+        def average(risks: Floats) -> Floats:
+            self.tick()
+            return np.asarray(np.einsum("sa,sa->s", risks, self.weights))
+
+        return self.mdp.from_start(self.mdp.risks(horizon, average, self.fails_at_end))
 
     def transitions(self) -> "csr_array":
         """From state to state. The sinks have empty rows."""
@@ -77,6 +86,7 @@ class Chain:
             active, costs = active[costs < bound], costs[costs < bound]
             if len(layers) == horizon or not len(active):
                 break
+            self.tick()
             if timed:
                 best[:] = np.inf
             active = _relax(active, costs, action_costs, mdp.offsets, mdp.targets, mdp.chances, best, via)
@@ -92,19 +102,27 @@ class Chain:
             steps.append((action, int(edge - mdp.offsets[row])))
         return Path(-float(bound), int(first[mdp.starts[first] == state][0]), steps[::-1])
 
-    def _eventual_risks(self) -> Floats:
-        """Among the states that can lose, the linear equations have one solution. The rest have no risk."""
-        from scipy.sparse import eye_array
-        from scipy.sparse.csgraph import breadth_first_order
-        from scipy.sparse.linalg import spsolve
-
+    def _eventual_risk(self) -> float:
+        """The graph settles the states of risk 0 and 1. Then the chance of being in neither is stepped away."""
         matrix = self.transitions()
-        values = np.zeros(len(self.mdp.nodes))
-        values[LOST_AT] = 1.0
-        if len(risky := breadth_first_order(matrix.T, LOST_AT, return_predecessors=False)[1:]):
-            system = eye_array(len(risky)) - matrix[risky][:, risky]
-            values[risky] = spsolve(system.tocsc(), (matrix @ values)[risky])
-        return values.clip(0.0, 1.0)
+        risky = _can_reach(matrix, np.arange(len(self.mdp.nodes)) == LOST_AT)
+        doomed = ~_can_reach(matrix, ~risky)
+        mass = np.bincount(self.mdp.starts, self.mdp.start_chances, len(doomed))
+        forward, risk = matrix.T.tocsr(), 0.0
+        while True:
+            risk += mass[doomed].sum()
+            mass[doomed | ~risky] = 0.0
+            # What is left bounds the error.
+            if mass.sum() <= _RELATIVE_ERROR * risk:
+                return min(1.0, float(risk))
+            self.tick()
+            mass = forward @ mass
+
+
+def _can_reach(matrix: "csr_array", goals: Bools) -> Bools:
+    from scipy.sparse.csgraph import dijkstra
+
+    return np.isfinite(dijkstra(matrix.T, indices=np.flatnonzero(goals), unweighted=True, min_only=True))
 
 
 @kernel

@@ -19,6 +19,9 @@ MAX_LABELS = 1 << 22
 class Labels:
     """A label is a mixed-radix number: the kind of the event, then each digit of the state that the formula reads."""
 
+    signals: tuple[str, ...]
+    #: Whether the model's events of that name leave play going.
+    play_on: bool
     #: The signals of a step that the formula reads, and `terminated` last.
     names: tuple[str, ...]
     #: Shape (kinds, names + 1): their values, and whether play ends.
@@ -29,7 +32,6 @@ class Labels:
 
     @classmethod
     def of(cls, model: FiniteModel, signals: Collection[str], *, play_on: bool) -> "Labels":
-        """`play_on`: the model's events of that name do not end play."""
         for name in sorted(set(signals) - {*model.events, *model.state_signals, *CLOCK_SIGNALS}):
             raise SafeRLError(f"The signal '{name}' is no part of the environment's finite model. Use another.")
         names = (*(name for name in model.events if name in signals and name != "terminated"), "terminated")
@@ -37,7 +39,9 @@ class Labels:
         rows = np.stack([*(model.events[name] for name in names), ends], axis=1)
         kinds, kind_of_event = np.unique(rows, axis=0, return_inverse=True)
         read = [(digit.stride, digit.radix) for digit in model.digits if not digit.signals.keys().isdisjoint(signals)]
-        labels = cls(names, kinds, kind_of_event, np.array(read, np.int64).reshape(-1, 2))
+        labels = cls(
+            tuple(sorted(signals)), play_on, names, kinds, kind_of_event, np.array(read, np.int64).reshape(-1, 2)
+        )
         require(
             labels.count <= MAX_LABELS,
             f"The formula's signals have {labels.count:,} combinations of values, and the limit is {MAX_LABELS:,}. "

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 #: The places of LOST and WON among an Mdp's states. The others follow.
 LOST_AT, WON_AT, SINKS = 0, 1, 2
+#: What `unfold` needs for every node, reachable or not.
+BYTES_A_NUMBER = 4
 _NODES_A_CHUNK = 1 << 14
 # Edges are held twice while their parts are joined.
 _BYTES_AN_EDGE, _BYTES_A_CHOICE = 24, 40
@@ -77,11 +79,15 @@ class Mdp:
         return min(1.0, float(self.start_chances @ values[self.starts]))
 
 
-def memory_needed(model: FiniteModel, nodes: int, actions: int) -> float:
-    """An estimate in bytes, if all nodes are reachable and so many actions are taken in each."""
+def memory_needed(model: FiniteModel, nodes: int) -> float:
+    """An estimate in bytes, if all nodes are reachable and every action is taken in each."""
     states = np.random.default_rng(0).integers(model.size, size=64)
     branching = np.diff(model.successors(*every_move(states, model.actions)).offsets).mean()
-    return nodes * (actions * float(branching) * _BYTES_AN_EDGE + model.actions * _BYTES_A_CHOICE)
+    return nodes * edge_bytes(model.actions * float(branching), model.actions)
+
+
+def edge_bytes(edges: float, choices: int) -> float:
+    return edges * _BYTES_AN_EDGE + choices * _BYTES_A_CHOICE
 
 
 def unfold(size: int, actions: int, starts: Ints, start_chances: Floats, expand: Callable[[Ints], Expansion]) -> Mdp:

@@ -70,22 +70,21 @@ class FiniteModel(ABC):
         return tuple(name for digit in self.digits for name in digit.signals)
 
     @property
+    def named_signals(self) -> list[str]:
+        """The signals of the state, without the components of the observation that repeat them."""
+        return [name for name in self.state_signals if not name.startswith("obs[")]
+
+    @property
     def fingerprint(self) -> str:
         named = [*self.events.items(), *(item for digit in self.digits for item in digit.signals.items())]
         digest = hashlib.sha256(repr([name for name, _ in named]).encode())
-        for array in (
-            *self.tables(),
-            self.weights,
-            self.play_on,
-            self.starts,
-            self.start_chances,
-            *dict(named).values(),
-        ):
+        chance = self.weights, self.starts, self.start_chances
+        for array in (*self.tables(), *chance, self.play_on, *dict(named).values()):
             digest.update(repr(array.shape).encode() + array.tobytes())
         return digest.hexdigest()
 
     def read(self, names: Sequence[str], states: Ints) -> Floats:
-        """Signals of the state, in shape (names, states)."""
+        """Signals of the state, in shape (names, states). The rows of other names are left for the caller to fill."""
         rows = np.empty((len(names), len(states)))
         for digit in self.digits:
             if wanted := [row for row, name in enumerate(names) if name in digit.signals]:
@@ -109,7 +108,7 @@ class FiniteModel(ABC):
         return targets[chosen], events[chosen]
 
     def describe(self, state: int) -> str:
-        names = [name for name in self.state_signals if not name.startswith("obs[")]
+        names = self.named_signals
         values = self.read(names, np.array([state]))[:, 0]
         return ", ".join(f"{name} = {value:g}" for name, value in zip(names, values, strict=True))
 

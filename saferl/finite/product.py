@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saferl.core.arrays import Ints
+from saferl.core.arrays import Bools, Ints
 from saferl.core.errors import require
 from saferl.core.jit import kernel
 from saferl.finite.model import Edges, FiniteModel
@@ -34,6 +34,12 @@ class Product:
     def nodes(self, memories: Ints, states: Ints) -> Ints:
         return np.where(memories < 0, memories, memories * self.model.size + states)
 
+    def open_obligation(self, nodes: Ints) -> Bools:
+        """Where the formula would be violated if the episode ended."""
+        violated = np.zeros(len(nodes), bool)
+        violated[nodes >= 0] = ~self.tracker.accepts[nodes[nodes >= 0] // self.model.size]
+        return violated
+
     def successors(self, states: Ints, moves: Ints) -> tuple[Ints, Ints]:
         memories, of_model = np.divmod(states, self.model.size)
         edges = self.model.successors(of_model, moves)
@@ -51,7 +57,7 @@ def require_memory(needed: float, states: int, limit_gb: float, key: str) -> Non
     require(
         needed <= limit_gb * 2**30,
         f"The model has up to {states:,} states and needs an estimated {needed / 2**30:,.3g} GB, but {key} is "
-        f"{limit_gb:g}. Raise that if the machine has the memory, or use a smaller model or a formula with less memory.",
+        f"{limit_gb:g}. Raise that if the machine has the memory, or use a smaller model or a simpler formula.",
     )
 
 

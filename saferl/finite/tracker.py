@@ -50,10 +50,12 @@ def automaton_for(model: FiniteModel, formula: Formula) -> Automaton:
     return automaton
 
 
-def track(model: FiniteModel, formula: Formula, time_limit: int | None, *, game: bool) -> Tracker:
-    """A game never ends of itself. So if the time limit can cut off an open obligation, its tracker counts steps."""
+def track(
+    model: FiniteModel, formula: Formula, time_limit: int | None, *, play_on: bool = False, timeless: bool = True
+) -> Tracker:
+    """`timeless`: its user counts no steps. The tracker then does, if the time limit can cut off an open obligation."""
     automaton = automaton_for(model, formula)
-    labels = Labels.of(model, formula.signals, play_on=game)
+    labels = Labels.of(model, formula.signals, play_on=play_on)
     reads_clock = not CLOCK_SIGNALS.isdisjoint(formula.signals)
     require(
         time_limit is not None or not reads_clock,
@@ -62,7 +64,7 @@ def track(model: FiniteModel, formula: Formula, time_limit: int | None, *, game:
     if not reads_clock:
         try:
             tracker = _Builder(model, formula, automaton, labels, 0).build()
-            if time_limit is None or not game or tracker.accepts.all():
+            if time_limit is None or not timeless or tracker.accepts.all():
                 return tracker
         except _TooManyMemoriesError:
             # Totals that grow for ever may still take few values within the time limit.

@@ -3,28 +3,32 @@
 import hashlib
 from abc import abstractmethod
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints
 from saferl.core.shield import Shield
-from saferl.finite.game import LOST, Bits, safe_moves
+from saferl.finite.game import LOST, safe_moves
 from saferl.finite.product import Product
 from saferl.shield.settings import ShieldSettings
+
+
+class Solved(NamedTuple):
+    """What takes time to compute."""
+
+    tables: dict[str, Array]
+    metrics: dict[str, float]
 
 
 class FiniteShield(Shield):
     """The memory is the tracker's, shifted so that LOST is 0. Once the formula is settled, everything is allowed."""
 
-    def __init__(self, product: Product, settings: ShieldSettings, made_for: str) -> None:
-        self.product, self.made_for = product, made_for
+    def __init__(self, product: Product, settings: ShieldSettings, made_for: str, solved: Solved) -> None:
+        self.product, self.made_for, self.solved = product, made_for, solved
         self.mode, self.penalty = settings.mode, settings.penalty
         self.signals = product.tracker.labels.names
         self.memory_states = len(product.tracker.accepts) - LOST
-
-    @abstractmethod
-    def tables(self) -> dict[str, Array]:
-        """The arrays that its constructor takes."""
 
     @abstractmethod
     def ranks(self, nodes: Ints) -> Array:
@@ -34,7 +38,7 @@ class FiniteShield(Shield):
     def fingerprint(self) -> str:  # type: ignore[override]
         tracker = self.product.tracker
         digest = hashlib.sha256(repr((self.name, self.mode, self.penalty, self.signals, self.made_for)).encode())
-        for array in (tracker.first, tracker.following, tracker.labels.digits, *self.tables().values()):
+        for array in (tracker.first, tracker.following, tracker.labels.digits, *self.solved.tables.values()):
             digest.update(array.tobytes())
         return digest.hexdigest()
 
@@ -65,29 +69,18 @@ class FiniteShield(Shield):
 
 
 class GameShield(FiniteShield):
+    """Its table `winning` has one bit a node."""
+
     name = "game"
 
-    def __init__(self, product: Product, settings: ShieldSettings, made_for: str, winning: Bits) -> None:
-        super().__init__(product, settings, made_for)
-        self._winning = winning
-
-    def tables(self) -> dict[str, Array]:
-        return {"winning": self._winning}
-
     def ranks(self, nodes: Ints) -> Array:
-        return safe_moves(self.product, self._winning, nodes)
+        return safe_moves(self.product, self.solved.tables["winning"], nodes)
 
 
 class ProbabilisticShield(FiniteShield):
+    """Its table `nodes` holds, sorted, all that any actions can reach, and `ranks` has a row for each."""
+
     name = "probabilistic"
 
-    def __init__(self, product: Product, settings: ShieldSettings, made_for: str, nodes: Ints, table: Array) -> None:
-        """`nodes` is sorted and holds all that any actions can reach. `table` has the ranks of each."""
-        super().__init__(product, settings, made_for)
-        self._nodes, self._table = nodes, table
-
-    def tables(self) -> dict[str, Array]:
-        return {"nodes": self._nodes, "table": self._table}
-
     def ranks(self, nodes: Ints) -> Array:
-        return self._table[np.searchsorted(self._nodes, nodes)]
+        return self.solved.tables["ranks"][np.searchsorted(self.solved.tables["nodes"], nodes)]

@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -19,29 +20,30 @@ from saferl.finite.labels import Labels
 from saferl.finite.model import FiniteModel
 from saferl.finite.product import Product
 from saferl.finite.tracker import Tracker
-from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield
+from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
 from saferl.shield.settings import ShieldSettings
 
 FORMAT = 1
 FILE_NAME = "shield.npz"
-_KINDS = {kind.name: kind for kind in (GameShield, ProbabilisticShield)}
+_KINDS: dict[str, Callable[..., FiniteShield]] = {"game": GameShield, "probabilistic": ProbabilisticShield}
 
 
-def save_shield(shield: FiniteShield, formula: str, signals: frozenset[str], path: Path) -> None:
+def save_shield(shield: FiniteShield, path: Path) -> None:
     tracker = shield.product.tracker
     header = {
         "format": FORMAT,
         "kind": shield.name,
-        "formula": formula,
-        "signals": sorted(signals),
+        "signals": tracker.labels.signals,
+        "play_on": tracker.labels.play_on,
         "mode": shield.mode,
         "penalty": shield.penalty,
         "model": shield.product.model.fingerprint,
         "clock": tracker.clock,
+        "metrics": shield.solved.metrics,
     }
-    arrays = {"first": tracker.first, "following": tracker.following, "accepts": tracker.accepts, **shield.tables()}
+    arrays = {"first": tracker.first, "following": tracker.following, "accepts": tracker.accepts}
     with path.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, header=json.dumps(header), **arrays)
+        np.savez_compressed(file, allow_pickle=False, header=json.dumps(header), **arrays, **shield.solved.tables)
 
 
 def load_shield(env: Environment, path: Path | str) -> FiniteShield:
@@ -76,7 +78,7 @@ def _load(path: Path, model: FiniteModel, limit: int | None, made_for: str) -> F
             header["model"] == model.fingerprint and header["clock"] in (0, limit),
             f"{path} is the shield of another environment. Use the map and the settings that it was made for.",
         )
-        labels = Labels.of(model, header["signals"], play_on=True)
+        labels = Labels.of(model, header["signals"], play_on=header["play_on"])
         tracker = Tracker(labels, arrays.pop("first"), arrays.pop("following"), arrays.pop("accepts"), header["clock"])
         product = Product(model, tracker)
         # The kernels do not check their indices.
@@ -87,7 +89,6 @@ def _load(path: Path, model: FiniteModel, limit: int | None, made_for: str) -> F
         ):
             raise ValueError("its tables do not fit each other")
         settings = ShieldSettings(header["mode"], penalty=header["penalty"])
-        shield: FiniteShield = _KINDS[header["kind"]](product, settings, made_for, **arrays)
+        return _KINDS[header["kind"]](product, settings, made_for, Solved(arrays, header["metrics"]))
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise SafeRLError(f"{path} is not a shield saved by saferl: {error}") from error
-    return shield

@@ -1,0 +1,51 @@
+"""A shield that bounds the risk of each action, and the exact risk that remains under it."""
+
+import numpy as np
+
+from saferl.core.arrays import Bools, Floats
+from saferl.finite.game import solve
+from saferl.finite.mdp import SINKS, Mdp, unfold_product, with_action_noise
+from saferl.finite.product import Product
+from saferl.shield.finite_shield import Solved
+from saferl.shield.settings import ProbabilisticSettings
+
+# Equal risks that were summed in another order must not fall on different sides of the threshold.
+_TIE = 1 + 1e-12
+
+
+def solve_risks(product: Product, settings: ProbabilisticSettings, noise: float, steps: int, workers: int) -> Solved:
+    """`noise` is the chance that an action is replaced after the shield. The remaining risk is for `steps` steps."""
+    mdp = unfold_product(product)
+    later = mdp.risks(settings.horizon - 1, lambda risks: with_action_noise(risks, noise).min(axis=1))
+    risks = with_action_noise(mdp.action_risks(later), noise)
+    least = risks.min(axis=1, keepdims=True)
+    limit = least * (1 + settings.threshold) if settings.relative else np.maximum(least, settings.threshold)
+    allowed = risks <= limit * _TIE
+    ranks = allowed.astype(np.uint8) + (risks <= least * _TIE)
+    metrics = {
+        "winning_states": solve(product, product.starts, workers).winning_count,
+        "reachable_states": len(mdp.nodes) - SINKS,
+        "remaining_risk": _extreme_risk(mdp, allowed, noise, steps, worst=True),
+        "best_case_risk": _extreme_risk(mdp, allowed, noise, steps, worst=False),
+        "unshielded_risk": _extreme_risk(mdp, np.ones_like(allowed), noise, steps, worst=True),
+        "risk_steps": steps,
+    }
+    order = mdp.nodes.argsort()
+    return Solved({"nodes": mdp.nodes[order], "ranks": ranks[order]}, metrics)
+
+
+def describe_risks(solved: Solved) -> str:
+    metrics = solved.metrics
+    return (
+        f"Under the shield, the worst agent violates the formula within {metrics['risk_steps']:,} steps with "
+        f"probability {metrics['remaining_risk']:.6g}, and the best with {metrics['best_case_risk']:.6g}. "
+        f"Without it the worst has {metrics['unshielded_risk']:.6g}. verifier=exact gives the figure for one agent."
+    )
+
+
+def _extreme_risk(mdp: Mdp, allowed: Bools, noise: float, steps: int, *, worst: bool) -> float:
+    def choose(risks: Floats) -> Floats:
+        among = np.where(allowed, with_action_noise(risks, noise), float(not worst))
+        return np.asarray(among.max(axis=1) if worst else among.min(axis=1))
+
+    return mdp.from_start(mdp.risks(steps, choose))
