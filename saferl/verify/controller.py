@@ -1,8 +1,8 @@
 """The actions that an agent may take on a set of observations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -12,11 +12,20 @@ from saferl.bounds.affine import Affine
 from saferl.bounds.graph import enclose
 from saferl.bounds.linearization import Linearizer
 from saferl.core import ops
-from saferl.core.arrays import Bools
+from saferl.core.arrays import Bools, Floats
 from saferl.core.expr import var
+from saferl.core.network import Layer
 from saferl.core.policy import Policy
 from saferl.core.program import Program
 from saferl.verify.problem import Problem, check_policy
+
+
+class NetworkBounds(Protocol):
+    def enclose(self, inputs: Affine, rows: Floats) -> Affine:
+        """`rows @ outputs`, of shape (rows, batch), over the symbols of `inputs`."""
+
+
+Bounder = Callable[[Sequence[Layer]], NetworkBounds]
 
 
 class Choice(NamedTuple):
@@ -29,7 +38,7 @@ class Choice(NamedTuple):
 
 
 class Controller:
-    def __init__(self, problem: Problem, policy: Policy) -> None:
+    def __init__(self, problem: Problem, policy: Policy, bounder: Bounder | None = None) -> None:
         check_policy(policy)
         self.space = problem.env.action_space
         self.discrete = isinstance(self.space, gym.spaces.Discrete)
@@ -42,6 +51,7 @@ class Controller:
         self.network = None if self.free else policy.network
         self.program = None if self.free or self.network is not None else policy.program
         self.linearizer = None if self.network is None else Linearizer(self.network.layers)
+        self.bounds = self.linearizer if self.network is None or bounder is None else bounder(self.network.layers)
         names = problem.model.action_names
         #: The engine's cast of a continuous action to the type of its space.
         self.cast = Program(names, [ops.float32(var(name)) for name in names])
@@ -61,11 +71,11 @@ class Controller:
                 for value in self.actions
             ]
         pairs = list(combinations(range(len(self.actions)), 2))
-        if self.linearizer is None or not pairs:
+        if self.bounds is None or not pairs:
             return [Choice(value, np.ones(batch, bool), ()) for value in self.actions]
         identity = np.eye(len(self.actions))
         rows = np.array([identity[first] - identity[second] for first, second in pairs])
-        gaps = self.linearizer.enclose(self.network_input(observation, symbols, batch), rows).rows()
+        gaps = self.bounds.enclose(self.network_input(observation, symbols, batch), rows).rows()
         choices = []
         for index, value in enumerate(self.actions):
             advantages = [
@@ -77,9 +87,9 @@ class Controller:
         return choices
 
     def continuous(self, observation: Sequence[Affine], symbols: int, batch: int) -> list[Affine]:
-        if self.network is not None and self.linearizer is not None:
+        if self.network is not None and self.bounds is not None:
             inputs = self.network_input(observation, symbols, batch)
-            outputs = self.linearizer.enclose(inputs, np.eye(self.network.output_size))
+            outputs = self.bounds.enclose(inputs, np.eye(self.network.output_size))
             return enclose(self.network.head_program, outputs.rows())
         if self.program is not None:
             return enclose(self.cast, enclose(self.program, observation))

@@ -10,6 +10,7 @@ from saferl.core.progress import progress
 from saferl.core.result import Verdict
 from saferl.rollout.loop import Loop
 from saferl.verify.branch import BranchAndBound, Doubt
+from saferl.verify.controller import Bounder
 from saferl.verify.falsify import Falsifier
 from saferl.verify.pieces import ANY_ACTION, Stepper
 from saferl.verify.problem import Problem
@@ -29,19 +30,25 @@ _NOT_REPLAYED = (
     "Z3 found a violation that did not replay. The margin is within rounding or the enclosures, or it takes an "
     "unlikely choice of actions or noise. Loosen the formula, or raise verifier.splits"
 )
+_TOO_LOOSE = (
+    "the bounds stay too loose, and no counterexample was found. Raise verifier.splits, choose a tighter "
+    "verifier.method, or use verifier=smt"
+)
 
 
-class Decider:
-    def __init__(self, loop: Loop, problem: Problem, settings: SmtSettings, seed: int) -> None:
+class BoundsDecider:
+    """Simulation and bounds alone. What is still doubtful after `splits` halvings is unknown."""
+
+    def __init__(
+        self, loop: Loop, problem: Problem, seed: int, *, splits: int, falsify: bool, bounder: Bounder | None = None
+    ) -> None:
         self._loop = loop
         self._problem = problem
-        self._settings = settings
         self._seed = seed
-        self.stepper = Stepper(problem, loop.policy)
+        self._splits = splits
+        self._falsify = falsify
+        self.stepper = Stepper(problem, loop.policy, bounder)
         self.steps_bounded = 0
-        self.z3_queries = 0
-        #: What Z3 was asked, if `export` is set.
-        self.asked: list[Question] = []
         #: Whether some proved region has traces that still owe something at the horizon.
         self.unfinished = False
 
@@ -51,21 +58,11 @@ class Decider:
         self._deadline = deadline
         self._reasons: dict[int, str] = {}
         self._open = np.ones(len(boxes), bool)
-        if self._settings.falsify:
+        if self._falsify:
             self._falsifier.search(deadline)
             self._open[list(self._falsifier.found)] = False
-        if self._settings.presolve:
-            proved = self._bound(regions).tolist()
-        else:
-            horizon = self._problem.horizon or 0
-            doubts = [Doubt(index, box, (ANY_ACTION,) * horizon, horizon) for index, box in enumerate(boxes)]
-            proved = [bool(self._open[doubt.region]) and self._refute(doubt) for doubt in doubts]
+        proved = self._bound(regions).tolist()
         return [self._finding(index, region, proved[index]) for index, region in enumerate(regions)]
-
-    def question(self, doubt: Doubt, precision: int = 0) -> Question:
-        segments, tolerance = _PRECISIONS[precision]
-        query = Query(presolve=self._settings.presolve, segments=segments, tolerance=tolerance)
-        return ask(self.stepper, doubt.box, doubt.actions, query)
 
     def _finding(self, index: int, region: Region, proved: bool) -> Finding:
         if index in self._falsifier.found:
@@ -78,8 +75,8 @@ class Decider:
         search = BranchAndBound(
             self.stepper,
             [region.box for region in regions],
-            splits=self._settings.splits,
-            try_points=self._try_points if self._settings.falsify else lambda regions, points: None,
+            splits=self._splits,
+            try_points=self._try_points if self._falsify else lambda regions, points: None,
             refute=self._refute,
             is_open=self._open,
         )
@@ -98,6 +95,31 @@ class Decider:
     def _try_points(self, regions: Ints, points: Floats) -> None:
         self._falsifier.try_points(regions, points)
         self._open[list(self._falsifier.found)] = False
+
+    def _refute(self, doubt: Doubt) -> bool:
+        self._reasons[doubt.region] = _TOO_LOOSE
+        return False
+
+
+class Decider(BoundsDecider):
+    def __init__(self, loop: Loop, problem: Problem, settings: SmtSettings, seed: int) -> None:
+        super().__init__(loop, problem, seed, splits=settings.splits, falsify=settings.falsify)
+        self._settings = settings
+        self.z3_queries = 0
+        #: What Z3 was asked, if `export` is set.
+        self.asked: list[Question] = []
+
+    def question(self, doubt: Doubt, precision: int = 0) -> Question:
+        segments, tolerance = _PRECISIONS[precision]
+        query = Query(presolve=self._settings.presolve, segments=segments, tolerance=tolerance)
+        return ask(self.stepper, doubt.box, doubt.actions, query)
+
+    def _bound(self, regions: Sequence[Region]) -> Bools:
+        if self._settings.presolve:
+            return super()._bound(regions)
+        horizon = self._problem.horizon or 0
+        doubts = [Doubt(index, region.box, (ANY_ACTION,) * horizon, horizon) for index, region in enumerate(regions)]
+        return np.array([self._open[doubt.region] and self._refute(doubt) for doubt in doubts], bool)
 
     def _refute(self, doubt: Doubt) -> bool:
         """True if Z3 shows that there is no such trace."""

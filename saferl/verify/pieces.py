@@ -16,7 +16,7 @@ from saferl.bounds.graph import enclose
 from saferl.bounds.symbols import absorb_radius, narrow, range_where_non_negative
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.policy import Policy
-from saferl.verify.controller import Controller
+from saferl.verify.controller import Bounder, Controller
 from saferl.verify.modes import SETTLED, Reading
 from saferl.verify.problem import Problem
 
@@ -68,9 +68,9 @@ class Branches(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, problem: Problem, policy: Policy) -> None:
+    def __init__(self, problem: Problem, policy: Policy, bounder: Bounder | None = None) -> None:
         self.problem = problem
-        self.controller = Controller(problem, policy)
+        self.controller = Controller(problem, policy, bounder)
         self.dimensions = len(problem.model.state_names)
         # Continuous feedback shrinks errors only if their direction is remembered, which takes further symbols.
         self.symbols = self.dimensions if self.controller.discrete else 4 * self.dimensions
