@@ -1,9 +1,13 @@
 """Exact confidence intervals for a probability."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saferl.core.arrays import Floats
+
+_Beta = Callable[[Floats, Floats, Floats], Floats]
 
 
 def clopper_pearson(successes: ArrayLike, trials: ArrayLike, kappa: ArrayLike = 0.05) -> tuple[Floats, Floats]:
@@ -11,10 +15,24 @@ def clopper_pearson(successes: ArrayLike, trials: ArrayLike, kappa: ArrayLike = 
 
     That holds for independent trials whose number was fixed in advance. Without trials the interval is [0, 1].
     """
-    from scipy.special import betainccinv, betaincinv
+    from scipy.special import betainc, betaincc, betainccinv, betaincinv
 
     hits, tail = np.asarray(successes, np.float64), np.asarray(kappa, np.float64) / 2
     misses = np.asarray(trials, np.float64) - hits
-    lower = np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, tail), 0.0)
-    upper = np.where(misses > 0, betainccinv(hits + 1, np.maximum(misses, 1), tail), 1.0)
-    return lower, upper
+    lower = _solved(betainc, betaincinv, np.maximum(hits, 1), misses + 1, tail, rises=True)
+    upper = _solved(betaincc, betainccinv, hits + 1, np.maximum(misses, 1), tail, rises=False)
+    return np.where(hits > 0, lower, 0.0), np.where(misses > 0, upper, 1.0)
+
+
+def _solved(function: _Beta, inverse: _Beta, a: Floats, b: Floats, tail: Floats, *, rises: bool) -> Floats:
+    """SciPy's inverses can be far off, as at 1,000 successes in 2e8 trials. Where one is, bisection takes over."""
+    found = inverse(a, b, tail)
+    wrong = ~(np.abs(function(a, b, found) - tail) <= 1e-6 * tail)
+    if not wrong.any():
+        return found
+    low, high = np.where(wrong, 0.0, found), np.where(wrong, 1.0, found)
+    for _ in range(128):
+        middle = (low + high) / 2
+        below = (function(a, b, middle) < tail) == rises
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return low if rises else high
