@@ -1,0 +1,1 @@
+"""Statistical model checking: intervals and tests for properties of episodes."""

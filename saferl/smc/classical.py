@@ -1,0 +1,72 @@
+"""Textbook intervals for a mean. All but `ebstop` are meant for a number of samples that was fixed in advance."""
+
+import math
+
+from scipy.special import ndtri, stdtrit
+
+from saferl.core import binomial
+from saferl.smc.tally import Interval, Tally
+
+
+def clopper_pearson(tally: Tally, kappa: float) -> Interval:
+    return Interval(*map(float, binomial.clopper_pearson(tally.total, tally.count, kappa)))
+
+
+def hoeffding(tally: Tally, kappa: float) -> Interval:
+    return _around_mean(tally, 2 * tally.bounds.half_width * hoeffding_radius(tally.count, kappa))
+
+
+def hoeffding_radius(count: int, kappa: float) -> float:
+    """For samples in [0, 1]. It is also the half-width of the DKW band, with Massart's constant."""
+    return math.sqrt(math.log(2 / kappa) / (2 * count))
+
+
+def wilson(tally: Tally, kappa: float) -> Interval:
+    """With continuity correction. Its coverage dips slightly below 1 - kappa, so it does not count as sound."""
+    z, count = -ndtri(kappa / 2), tally.count
+
+    def lower(hits: float) -> float:
+        if hits == 0:
+            return 0.0
+        hits -= 0.5
+        return float((hits + z * z / 2 - z * math.sqrt(hits * (count - hits) / count + z * z / 4)) / (count + z * z))
+
+    return Interval(lower(tally.total), 1 - lower(count - tally.total))
+
+
+def normal(tally: Tally, kappa: float) -> Interval:
+    if tally.constant:
+        return _without_spread(tally, kappa)
+    return _around_mean(tally, -ndtri(kappa / 2) * math.sqrt(tally.squared_deviations) / tally.count)
+
+
+def student_t(tally: Tally, kappa: float) -> Interval:
+    if tally.constant:
+        return _without_spread(tally, kappa)
+    return _around_mean(tally, -float(stdtrit(tally.count - 1, kappa / 2)) * math.sqrt(tally.variance / tally.count))
+
+
+def chow_robbins(tally: Tally, kappa: float) -> Interval:
+    """The normal interval with 1/n added to the variance, which keeps a sequential run from stopping too early."""
+    if tally.constant:
+        return _without_spread(tally, kappa)
+    return _around_mean(tally, -ndtri(kappa / 2) * math.sqrt(tally.squared_deviations + 1) / tally.count)
+
+
+def ebstop(tally: Tally, kappa: float) -> Interval:
+    """The empirical Bernstein bound of EBStop. It holds at all n together, since the n^-1.1 / 11 sum to below 1."""
+    count = tally.count
+    exponent = math.log(3 * 11 * count**1.1 / kappa)
+    radius = math.sqrt(2 * tally.squared_deviations * exponent) + 6 * tally.bounds.half_width * exponent
+    return _around_mean(tally, radius / count)
+
+
+def _around_mean(tally: Tally, radius: float) -> Interval:
+    return Interval(tally.mean - radius, tally.mean + radius).within(tally.bounds)
+
+
+def _without_spread(tally: Tally, kappa: float) -> Interval:
+    """Equal samples do not make the variance zero: this much probability may lie unseen, as far out as a bound."""
+    unseen = -math.expm1(math.log(kappa / 2) / tally.count)
+    known = [bound if math.isfinite(bound) or tally.count == 1 else tally.mean for bound in tally.bounds]
+    return Interval(*(tally.mean + unseen * (bound - tally.mean) for bound in known))
