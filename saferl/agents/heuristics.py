@@ -79,10 +79,6 @@ class RandomPolicy(Policy):
         return (self._low + (steps if dtype.kind == "f" else np.floor(steps))).astype(dtype), None
 
 
-def has_heuristic(task: Task) -> bool:
-    return _controller(task) is not None
-
-
 def make_heuristic(task: Task) -> Policy:
     controller = _controller(task)
     if controller is None:

@@ -94,7 +94,7 @@ def _statistics_in(folder: Path) -> list[Path]:
     found = []
     for path in sorted(folder.glob("*.[pP][kK][lL]")):
         with path.open("rb") as file:
-            if b"VecNormalize" in file.read(_HEAD_BYTES) or re.search("vec.?norm", path.name, re.IGNORECASE):
+            if b"VecNormalize" in file.read(_HEAD_BYTES) or re.search("vec.?norm|obs_rms", path.name, re.IGNORECASE):
                 found.append(path)
     return found
 

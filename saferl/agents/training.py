@@ -14,7 +14,7 @@ from saferl.agents.statistics import NO_STATISTICS
 from saferl.core.errors import require
 
 #: Part of the cache key. Raise it whenever the same settings would train another agent, or store it differently.
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
 AGENT_FILE = "agent.zip"
 STATISTICS_FILE = "vecnormalize.pkl"
 EPISODES_FILE = "episodes.parquet"
@@ -28,7 +28,7 @@ class Score(NamedTuple):
 
     solved: bool
     mean_return: float
-    #: Among equal returns, prefers the agent that holds out longer past the time limit.
+    #: Among equal returns, prefers the agent that holds out better past the time limit. From 0 to 1.
     endurance: float = 0.0
 
 

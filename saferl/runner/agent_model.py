@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from saferl.agents.factory import make_agent
 from saferl.agents.folder import MANIFEST, MODEL_DATA, read_manifest, write_folder
-from saferl.agents.spaces import Space, Task
+from saferl.agents.spaces import Space, Task, examples
 from saferl.core.arrays import Array
 from saferl.core.errors import SafeRLError, require
 from saferl.core.policy import Policy
@@ -38,6 +38,7 @@ def write_mlflow_model(agent: "ObtainedAgent", env: Task, path: Path) -> None:
         return Schema([TensorSpec(np.dtype(s.dtype), (-1, *(s.shape or ())), name) for name, s in named.items()])
 
     inputs, outputs = _tensors(env.observation_space), _tensors(env.action_space)
+    example = dict(zip(inputs, leaves(examples(env.observation_space, 1)), strict=True))
     with TemporaryDirectory() as scratch:
         data = Path(scratch, MODEL_DATA.name)
         write_folder(env, agent.source, data)
@@ -46,6 +47,7 @@ def write_mlflow_model(agent: "ObtainedAgent", env: Task, path: Path) -> None:
             loader_module=__name__,
             data_path=str(data),
             signature=ModelSignature(schema(inputs), schema(outputs)),
+            input_example=example.get(None, example),
             pip_requirements=[f"{name}=={version(name)}" for name in ("saferl", "mlflow")],
         )
 

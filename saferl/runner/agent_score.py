@@ -8,7 +8,9 @@ import numpy as np
 
 from saferl.agents.settings import TrainingSettings
 from saferl.agents.training import Score
+from saferl.core.expr import as_expr, var
 from saferl.core.policy import Policy
+from saferl.core.program import Program
 from saferl.envs.environment import Environment
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
@@ -19,6 +21,8 @@ _REAL_EPISODES = 16
 #: The endurance test: so many time limits in a row, from a start box so many times as wide.
 _LEGS = 6
 _START_SCALE = 2.0
+#: The final state must not end the episode even this many times as far from the centre of the start box.
+_CLEARANCE = 3.0
 
 
 def make_score(
@@ -58,17 +62,25 @@ def _reward_threshold(env: Environment) -> float:
 
 
 def _endurance(env: Environment, policy: Policy, episodes: int, seed: int) -> float:
-    """The share of a long run that episodes survive. Many agents with a full return only drift away slowly."""
-    names = env.require_model("The endurance test").state_names
+    """The share of its hurdles that an episode clears: surviving each leg, and finishing well clear of termination.
+
+    Many agents with a full return drift away slowly, or come to rest at the very edge.
+    """
+    model = env.require_model("The endurance test")
+    names = model.state_names
     loop = Loop(env, policy, Disturbance(start_scale=_START_SCALE))
-    starts, running, survived = None, episodes, 0
+    states, running, cleared = None, episodes, 0
     for _ in range(_LEGS):
         traces = rollout(
-            loop, running, seed=seed, stage="endurance", signals=[*names, "terminated"], starts=starts, workers=1
+            loop, running, seed=seed, stage="endurance", signals=[*names, "terminated"], starts=states, workers=1
         )
-        starts = np.column_stack([traces.final(name) for name in names])[traces.final("terminated") == 0]
-        running = len(starts)
-        survived += running
+        states = np.column_stack([traces.final(name) for name in names])[traces.final("terminated") == 0]
+        running = len(states)
+        cleared += running
         if not running:
             break
-    return survived / (episodes * _LEGS)
+    else:
+        terminated = Program(names, [as_expr(model.source.terminated(tuple(map(var, names))))])
+        centre = model.start.center
+        cleared += int(np.sum(terminated((centre + _CLEARANCE * (np.asarray(states) - centre)).T) == 0))
+    return cleared / (episodes * (_LEGS + 1))
