@@ -22,7 +22,7 @@ Actor = Callable[[Any], Any]
 def python_policy(task: Task, target: Any, name: str, deterministic: bool = True) -> Policy:
     """From a `Policy`, an object with Stable-Baselines3's `predict`, a callable, or a class of one of these."""
     with _reporting(name):
-        agent = target() if inspect.isclass(target) else target
+        agent: Any = target() if inspect.isclass(target) else target
     if isinstance(agent, Policy):
         return _Guarded(agent, name, deterministic)
     require(

@@ -112,6 +112,8 @@ def _algorithm(vector: VecEnv, settings: DqnSettings | PpoSettings, seed: int, d
             ent_coef=settings.ent_coef,
             **shared,
         )
+    # Stable-Baselines3 has no n-step buffer for Dict observations.
+    shared["n_steps"] = 1 if nested else settings.n_steps
     return DQN(
         policy,
         vector,
@@ -122,8 +124,7 @@ def _algorithm(vector: VecEnv, settings: DqnSettings | PpoSettings, seed: int, d
         target_update_interval=settings.target_update_interval,
         exploration_fraction=settings.exploration_steps / settings.steps,
         exploration_final_eps=settings.final_epsilon,
-        # Stable-Baselines3 has no n-step buffer for Dict observations.
-        **shared | ({"n_steps": 1} if nested else {}),
+        **shared,
     )
 
 
