@@ -109,7 +109,8 @@ class NumberReader:
     def __call__(self, column: "pd.Series[str]") -> Floats:
         mark, grouping = _MARKS[self._decimal or "point"]
         cells = column.str.lower().str.replace("\u2212", "-").replace(_WORDS)
-        if not self._stated:
+        # A cell such as 1,234.5 shows that this column groups its thousands.
+        if not self._stated and not cells.str.contains(f"[{grouping}][0-9]{{3}}[{mark}]").any():
             doubtful = cells.str.fullmatch(_AMBIGUOUS)
             if self._decimal:
                 doubtful &= cells.str.contains(grouping, regex=False)

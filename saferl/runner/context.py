@@ -12,6 +12,7 @@ from saferl.runner.settings import Experiment
 if TYPE_CHECKING:
     from saferl.core.policy import Policy
     from saferl.envs.environment import Environment
+    from saferl.envs.logs import Recording
     from saferl.rollout.loop import Loop
     from saferl.runner.agent_stage import ObtainedAgent
     from saferl.spec.spec import Spec
@@ -25,6 +26,8 @@ class Context:
     #: Both are set when the `env` option is prepared, which happens first.
     env: "Environment" = field(init=False)
     spec: "Spec" = field(init=False)
+    #: Takes the place of `env` and `agent` under `env=logs`.
+    recording: "Recording | None" = None
     #: An agent that needs no training is here once it is prepared, any other once its stage has run.
     agent: "ObtainedAgent | None" = None
     #: The other agents that a stage compares it with, by name.

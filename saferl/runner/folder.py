@@ -38,8 +38,9 @@ class RunFolder:
         """In a reused folder, an earlier run's verdicts and counterexamples must not pass for this one's."""
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             stages = json.loads((self._path / SUMMARY).read_bytes())["stages"]
-            # The agent's files stay, since this run may be about to load them.
+            # The agent's files, traces and checkpoints stay, since this run may be about to load them.
             names = [name for group, stage in stages.items() if group != "agent" for name in stage["files"]]
+            names = [name for name in names if not name.endswith(("/traces.parquet", "/checkpoint.json"))]
             for file in (self._path / name for name in [REPORT, LOG, *names]):
                 if file.resolve().is_relative_to(self._path.resolve()) and file.is_file():
                     file.unlink()

@@ -8,9 +8,11 @@ from typing import Any
 from saferl.agents import settings as agents
 from saferl.core.result import Result
 from saferl.envs import settings as envs
+from saferl.envs.logs_settings import LogsSettings
 from saferl.monitor.settings import MonitorSettings
-from saferl.runner import stages
+from saferl.runner import smc_stages, stages
 from saferl.runner.context import Context
+from saferl.smc import settings as smc
 from saferl.verify import settings as verifiers
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -34,6 +36,7 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "mountaincar": Option(envs.ClassicSettings, stages.prepare_environment),
         "pendulum": Option(envs.ClassicSettings, stages.prepare_environment),
         "gym": Option(envs.GymSettings, stages.prepare_environment),
+        "logs": Option(LogsSettings, smc_stages.prepare_logs),
     },
     "shield": {},
     "agent": {
@@ -51,7 +54,11 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "sampling": Option(verifiers.SamplingSettings, stages.prepare_sampling, stages.run_sampling),
         "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
     },
-    "smc": {},
+    "smc": {
+        "sequential": Option(smc.SequentialSettings, smc_stages.prepare_smc, smc_stages.run_smc),
+        "fixed": Option(smc.FixedSettings, smc_stages.prepare_smc, smc_stages.run_smc),
+        "test": Option(smc.ThresholdSettings, smc_stages.prepare_smc, smc_stages.run_smc),
+    },
 }
 
 

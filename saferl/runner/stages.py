@@ -51,8 +51,11 @@ def run_agent(context: Context, settings: AgentSettings) -> Result:
 
 
 def run_monitor(context: Context, settings: MonitorSettings) -> Result:
-    from saferl.monitor.monitor import monitor
+    from saferl.monitor.monitor import monitor, monitor_traces
 
+    if recording := context.recording:
+        result = monitor_traces(recording.traces, context.spec, recording.scope, settings)
+        return replace(result, assumptions=[*recording.notes, *result.assumptions])
     result = monitor(context.loop, context.spec, settings, seed=context.seed, workers=context.workers)
     if context.experiment.has_requirement:
         return result

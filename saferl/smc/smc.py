@@ -12,9 +12,11 @@ import numpy as np
 from saferl.core.arrays import Floats, Ints
 from saferl.core.progress import progress
 from saferl.core.result import Result
+from saferl.core.shield import INTERVENED
 from saferl.core.trace_file import save_traces
 from saferl.core.traces import Traces
 from saferl.envs.environment import Environment
+from saferl.rollout.batch import simulated_signals
 from saferl.rollout.engine import stream
 from saferl.rollout.loop import Loop
 from saferl.smc import checkpoint
@@ -62,7 +64,9 @@ def smc(
     )
 
     findings = [Finding.of(one, run.finished) for one in run.trackers]
-    result = make_result(findings, settings, loop.scope(compiled=loop.env.is_compiled(signals)), ending)
+    result = make_result(
+        findings, settings, loop.scope(compiled=loop.env.is_compiled(simulated_signals(loop, signals))), ending
+    )
     files: dict[str, Callable[[Path], object]] = {
         checkpoint.FILE: lambda path: checkpoint.save(run.trackers, studied(), path)
     }
@@ -77,7 +81,7 @@ def smc(
 
 
 def _properties(env: Environment, spec: Spec, settings: SmcSettings) -> tuple[Property, ...]:
-    return make_properties(spec, settings, Source(env.signals, env.default_signals, env.max_steps))
+    return make_properties(spec, settings, Source((*env.signals, INTERVENED), env.default_signals, env.max_steps))
 
 
 def _start(properties: Sequence[Property]) -> tuple[Tracker, ...]:

@@ -89,10 +89,12 @@ def test_the_decimal_mark_can_be_stated(read, decimal, value):
 
 def test_other_numbers_show_the_decimal_mark(read):
     assert read("episode;x;y\n1;1,234;0,5\n").traces["x"] == [1.234]
+    assert read("episode;x\n1;1,234\n1;2,000.5\n").traces["x"].tolist() == [1234, 2000.5]
 
 
 def test_named_columns_text_labels_and_timestamps(read):
-    text = "Run,When,Speed,Harm,Note\nb,2024-01-01 10:00:02,2,1,ok\nb,2024-01-01 10:00:00,1,0,\na,2024-01-01 10:00:09,5,0,\n"
+    day = "2024-01-01"
+    text = f"Run,When,Speed,Harm,Note\nb,{day} 10:00:02,2,1,ok\nb,{day} 10:00:00,1,0,\na,{day} 10:00:09,5,0,\n"
     recording = read(text, "G(Speed < 3)", episode="run", time="When", cost_key="Harm")
     assert recording.traces["Speed"].tolist() == [1, 2, 5]
     assert recording.traces["when"].tolist() == [0, 2, 9]

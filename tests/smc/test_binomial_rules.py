@@ -20,7 +20,7 @@ def tally_of(count, hits):
 
 
 def stops(ends, most):
-    """Each (trials, hits) at which a rule ends, and the share of the sequences to that point that did not end sooner."""
+    """Each (trials, hits) at which a rule ends, and the share of the sequences to it that did not end sooner."""
     alive, found = np.ones(1), []
     for count in range(1, most + 1):
         hits = np.arange(count + 1.0)
