@@ -18,6 +18,7 @@ _BATCH = 2048
 # A piece that has branched this often without shrinking is halved, before its doubles multiply.
 _BLIND_BRANCHES = 6
 _SHRUNK = 0.8
+_NEGLIGIBLE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +160,8 @@ class BranchAndBound:
         pieces = outcome.pieces
         doubtful = outcome.doubtful & (pieces.positions > claims.cleared)
         splittable = (claims.splits < self._splits) & np.any(claims.low < claims.high, axis=0)
+        if self._stepper.problem.noise.every_step:
+            splittable &= ~self._mostly_noise(pieces) | (claims.splits < 2 * self._stepper.dimensions)
         if doubtful.any():
             self._try_points(
                 claims.regions[doubtful],
@@ -177,6 +180,12 @@ class BranchAndBound:
         self.unfinished[claims.regions[outcome.unfinished & ~outcome.running & ~again]] = True
         if (onward := outcome.running & ~again).any():
             self._stack.append(_Work(claims, pieces, origins).part(onward))
+
+    def _mostly_noise(self, pieces: Pieces) -> Bools:
+        """Halving the box would hardly shrink these, since disturbances make up nearly all of their width."""
+        size, state = self._stepper.dimensions, pieces.state
+        of_box = np.abs(np.asarray(state.generators)[:size, :size]).sum(axis=0)
+        return np.asarray(np.all(of_box <= _NEGLIGIBLE * (state.spread + state.radius)[:size], axis=0))
 
     def _halve(self, claims: Claims, pieces: Pieces) -> None:
         """Across the variable that spreads the piece most. Both halves start again, with tighter bounds."""

@@ -47,7 +47,7 @@ class BoundsDecider:
         self._seed = seed
         self._splits = splits
         self._falsify = falsify
-        self.stepper = Stepper(problem, loop.policy, bounder)
+        self.stepper = Stepper(problem, loop, bounder)
         self.steps_bounded = 0
         #: Whether some proved region has traces that still owe something at the horizon.
         self.unfinished = False

@@ -92,8 +92,8 @@ def _finish(figure: "Figure", panels: Sequence["Axes"], mesh: Any) -> None:
     from matplotlib.patches import Patch
 
     figure.colorbar(mesh, ax=list(panels), label="step of the first violation")
-    handles = [Patch(facecolor=_NO_VIOLATION, edgecolor="grey", label="no violation sampled")]
-    handles += panels[0].get_legend_handles_labels()[0]
+    safe = Patch(facecolor=_NO_VIOLATION, edgecolor="grey", label="no violation sampled")
+    handles = [safe, *panels[0].get_legend_handles_labels()[0]]
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
 
 

@@ -15,10 +15,10 @@ from saferl.bounds.affine import Affine
 from saferl.bounds.graph import enclose
 from saferl.bounds.symbols import absorb_radius, narrow, range_where_non_negative
 from saferl.core.arrays import Bools, Floats, Ints
-from saferl.core.policy import Policy
+from saferl.rollout.loop import Loop
 from saferl.verify.controller import Bounder, Controller
 from saferl.verify.modes import SETTLED, Reading
-from saferl.verify.problem import Problem
+from saferl.verify.problem import Problem, refuse_shield
 
 #: Stands for "whichever actions are possible".
 ANY_ACTION = np.iinfo(np.int64).min
@@ -59,7 +59,7 @@ class Outcome(NamedTuple):
 
 
 class Branches(NamedTuple):
-    """For each new piece: the piece that it came from, its discrete action, and the range left of each box symbol."""
+    """For each new piece: the piece that it came from, its discrete action, and the range left of each symbol."""
 
     parents: Ints
     actions: Ints
@@ -68,12 +68,14 @@ class Branches(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, problem: Problem, policy: Policy, bounder: Bounder | None = None) -> None:
+    def __init__(self, problem: Problem, loop: Loop, bounder: Bounder | None = None) -> None:
+        refuse_shield(loop.shield is not None)
         self.problem = problem
-        self.controller = Controller(problem, policy, bounder)
+        self.controller = Controller(problem, loop.policy, bounder)
         self.dimensions = len(problem.model.state_names)
-        # Continuous feedback shrinks errors only if their direction is remembered, which takes further symbols.
-        self.symbols = self.dimensions if self.controller.discrete else 4 * self.dimensions
+        # Feedback shrinks errors and pushes only if their direction is remembered, which takes further symbols.
+        plain = self.controller.discrete and problem.noise.push is None
+        self.symbols = self.dimensions if plain else 4 * self.dimensions
 
     def begin(self, start: Affine) -> Outcome:
         """Position 0, for model states over `self.symbols` symbols."""
@@ -97,7 +99,7 @@ class Stepper:
                 pieces = replace(pieces, state=narrow(pieces.state, branches.low, branches.high))
                 action = [affine.constant(branches.actions)]
             else:
-                whole = np.ones((self.dimensions, len(pieces)))
+                whole = np.ones((self.symbols, len(pieces)))
                 branches = Branches(np.arange(len(pieces)), np.full(len(pieces), ANY_ACTION), -whole, whole)
                 action = self.controller.continuous(observation, self.symbols, len(pieces))
             positions = pieces.positions + 1
@@ -111,9 +113,9 @@ class Stepper:
         parts = []
         for action, possible, advantages in self.controller.choices(observation, self.symbols, batch):
             parents = np.flatnonzero(possible if only is None else possible & ((only == action) | (only == ANY_ACTION)))
-            low, high = -np.ones((self.dimensions, len(parents))), np.ones((self.dimensions, len(parents)))
+            low, high = -np.ones((self.symbols, len(parents))), np.ones((self.symbols, len(parents)))
             for advantage in advantages:
-                lowest, highest = range_where_non_negative(advantage[parents], self.dimensions)
+                lowest, highest = range_where_non_negative(advantage[parents], self.symbols)
                 low, high = np.maximum(low, lowest), np.minimum(high, highest)
             left = np.all(low <= high, axis=0)
             parts.append(Branches(parents[left], np.full(left.sum(), action), low[:, left], high[:, left]))

@@ -35,6 +35,14 @@ def check_policy(policy: Policy) -> None:
     )
 
 
+def refuse_shield(shielded: bool) -> None:
+    require(
+        not shielded,
+        "smt, crown and reach cannot bound a shielded loop, and a verdict on the bare agent would not be about the "
+        f"system that runs. Set shield=none. {_SIMULATE_INSTEAD}",
+    )
+
+
 class Problem:
     """Its state is the model's, followed by the running sum of each budget. `horizon=None` is all time."""
 

@@ -57,7 +57,7 @@ def main_region(settings: RegionSettings, model: ModelGraph, noise: Noise) -> Re
         return Region(START, noise.start_box or model.start)
     require(
         len(settings.center) == len(radius),
-        f"verifier.center has {len(settings.center)} numbers, but needs one for each of {', '.join(model.state_names)}.",
+        f"verifier.center has {len(settings.center)} numbers. It needs one each for {', '.join(model.state_names)}.",
     )
     return Region(CHOSEN, Box.around(np.array(settings.center, np.float64), radius))
 

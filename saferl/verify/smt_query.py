@@ -1,22 +1,26 @@
 """The question "can the loop violate the formula from this box?", written for Z3, and Z3's answer."""
 
+import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
 from saferl.bounds import affine
 from saferl.core.arrays import Floats
 from saferl.core.box import Box
+from saferl.remote.worker import Worker, WorkerError, module_command
+from saferl.verify import z3_worker
 from saferl.verify.modes import known_truth
 from saferl.verify.pieces import ANY_ACTION, Stepper
 from saferl.verify.smtlib import MARGIN, Query, Term, all_of, any_of, number
 
 # Z3 answers with corners of the feasible set, where some decision is a tie. These ask for points further inside.
 _MARGINS = (1e-5, 1e-3, 1e-4, 1e-2)
-_MAX_MILLISECONDS = 2**31 - 1
+# Starting Z3 costs more than most queries, so its process is kept until this one ends.
+_idle: list[Worker] = []
 
 
 @dataclass(frozen=True)
@@ -31,18 +35,19 @@ class Question:
 
     def solve(self, seconds: float, margin: float = 0.0) -> tuple[str, Floats | None]:
         """ "sat" with a start state, "unsat", or "unknown"."""
-        import z3
-
-        solver = z3.SolverFor("QF_LRA", ctx=(context := z3.Context()))
-        solver.set(timeout=int(min(max(seconds * 1000, 1), _MAX_MILLISECONDS)))
-        solver.from_string(self.smtlib(margin))
-        answer = str(solver.check())
-        if answer == "unknown" and "keyboard" in solver.reason_unknown():
-            raise KeyboardInterrupt
-        if answer != "sat":
-            return answer, None
-        values = [solver.model().eval(z3.Real(name.strip("|"), context), True) for name in self.start]
-        return answer, np.array([float(Fraction(value.as_fraction())) for value in values])
+        deadline = time.monotonic() + seconds
+        worker = _idle.pop() if _idle else Worker(module_command(sys.executable, z3_worker.__name__), z3_worker.SERVICE)
+        worker.timeout = seconds
+        script = np.frombuffer(self.smtlib(margin).encode(), np.uint8)
+        try:
+            reply = worker.call("solve", script=script, variables=[name.strip("|") for name in self.start])
+        except WorkerError:
+            worker.close()
+            if time.monotonic() < deadline:
+                raise
+            return "unknown", None
+        _idle.append(worker)
+        return reply["answer"], np.array(reply["values"]) if "values" in reply else None
 
     def clear_starts(self, seconds: float) -> Iterator[Floats]:
         """Start states of models in which no comparison and no choice of action is close."""

@@ -152,8 +152,8 @@ class Query:
 
     def _linear(self, row: Floats, slack: float, variables: Sequence[str], sizes: Floats) -> str:
         short = row.astype(np.float32).astype(np.float64)
-        terms = [f"(* {number(short[i])} {variables[i]})" for i in np.flatnonzero(short)]
-        return self._near(f"(+ 0.0 0.0 {' '.join(terms)})", (slack + np.abs(row - short) @ sizes) * (1 + 1e-9))
+        terms = [f"(* {number(short[i])} {variables[i]})" for i in np.flatnonzero(short).tolist()]
+        return self._near(f"(+ 0.0 0.0 {' '.join(terms)})", float(slack + np.abs(row - short) @ sizes) * (1 + 1e-9))
 
     def _activation(self, activation: Activation, total: Term) -> str:
         if activation is Activation.RELU:
