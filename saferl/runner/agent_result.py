@@ -54,7 +54,9 @@ def training_result(policy: Policy, folder: Path, formula: Formula, cached: bool
         evaluation = formula.evaluate(traces)
         violated = evaluation.decided & ~evaluation.satisfied
         metrics |= {"training_episodes": len(traces), "training_violations": int(violated.sum())}
-        curves["cumulative_violations"] = _curve(np.column_stack([np.cumsum(traces.steps), np.cumsum(violated)]))
+        ends = np.full(len(traces), history.steps)
+        ends[traces.finished] = [step for step, _ in history.returns[: traces.finished.sum()]]
+        curves["cumulative_violations"] = _curve(np.column_stack([ends, np.cumsum(violated)]))
         summary += f" {violated.sum():,} of {len(traces):,} training episodes violated the spec."
         if (recorded := traces.steps.sum()) < history.steps:
             assumptions.append(f"Violations are counted in the first {recorded:,} steps of training only.")
