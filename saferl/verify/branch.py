@@ -120,9 +120,13 @@ class BranchAndBound:
         return done
 
     def _begin(self, claims: Claims) -> None:
-        self._waiting = []
-        origins = affine.box(claims.low, claims.high, self._stepper.symbols)
-        self._sort_out(claims, self._stepper.begin(origins), origins)
+        """The most often split first, a batch at a time, so that the search stays depth first."""
+        claims = claims[np.flatnonzero(self._open[claims.regions])]
+        order = np.argsort(claims.splits, kind="stable")
+        self._waiting = [claims[order[: -self._batch]]] if len(claims) > self._batch else []
+        if len(claims := claims[order[-self._batch :]]):
+            origins = affine.box(claims.low, claims.high, self._stepper.symbols)
+            self._sort_out(claims, self._stepper.begin(origins), origins)
 
     def _take(self) -> _Work:
         """The newest work first, which keeps memory small and finds counterexamples early."""

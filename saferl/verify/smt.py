@@ -42,6 +42,8 @@ UNSAFE_SAMPLE = "around an unsafe sample"
 SAFE_SAMPLE = "around a safe sample"
 # The main region gives the stage's verdict, so it goes first and may use this share of the time.
 _MAIN_SHARE = 0.85
+# The other boxes only fill the map, so a hard one is not worth a long wait.
+_OTHERS_SHARE, _OTHERS_MIN_SECONDS = 0.05, 5.0
 _MAP_REPEATS = 4
 
 
@@ -78,7 +80,8 @@ def verify_smt(
             deadline=deadline,
         )  # fmt: skip
         if with_others and (others := _sampled_regions(sampled, settings.boxes, radius_of(settings, model))):
-            findings += decider.decide(others, deadline)
+            allowance = max(_OTHERS_SHARE * settings.timeout, _OTHERS_MIN_SECONDS)
+            findings += decider.decide(others, min(deadline, time.monotonic() + allowance))
         findings, tables["disagreements"] = _compare(findings, sampled)
         metrics["disagreements"] = len(tables["disagreements"])
         if metrics["disagreements"]:
