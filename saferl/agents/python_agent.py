@@ -37,7 +37,7 @@ def python_policy(task: Task, target: Any, name: str, deterministic: bool = True
         if predicts and "state" in inspect.signature(agent.predict).parameters:
             return _Predictor(agent, deterministic)
         # A function is copied as itself. An object, or a bound method, gets a state of its own.
-        own: Actor = target() if inspect.isclass(target) else copy.deepcopy(agent)
+        own: Any = target() if inspect.isclass(target) else copy.deepcopy(agent)
         return _Predictor(own, deterministic) if predicts else own
 
     return _OneByOne(task, new_actor, name, deterministic)
