@@ -11,6 +11,10 @@ from saferl.core.arrays import Array
 from saferl.core.network import Activation, Layer
 
 _ACTIVATIONS = {"Relu": Activation.RELU, "Tanh": Activation.TANH, "Sigmoid": Activation.SIGMOID}
+#: What a perceptron's scores may be made with. An ArgMax may follow them.
+OPERATORS = frozenset(
+    {"Add", "Cast", "Constant", "Flatten", "Gemm", "Identity", "MatMul", "Reshape", "Sub", *_ACTIVATIONS}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +86,11 @@ class _Builder:
                 return plain and self._linear(weight) and all(self._bias(each) for each in bias)
             case "Add", [None, np.ndarray() as offset] | [np.ndarray() as offset, None]:
                 return self._bias(offset)
+            case "Sub", [None, np.ndarray() as offset] if offset.shape[-1:] == (offset.size,) == (self._width,):
+                # Products with 0 and 1 are exact, so a layer of its own rounds just as the subtraction does.
+                return not offset.any() or (
+                    self._linear(np.eye(self._width, dtype=offset.dtype)) and self._bias(-offset.ravel())
+                )
             case _, [None] if operator in _ACTIVATIONS:
                 return self._activate(_ACTIVATIONS[operator])
         return False

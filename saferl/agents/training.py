@@ -11,6 +11,7 @@ from gymnasium import spaces
 from saferl.agents.settings import DqnSettings, FileSettings, TrainingSettings
 from saferl.agents.spaces import Space, Task, is_image, parts
 from saferl.agents.statistics import NO_STATISTICS
+from saferl.core.device import choose_device
 from saferl.core.errors import require
 
 #: Part of the cache key. Raise it whenever the same settings would train another agent, or store it differently.
@@ -77,10 +78,4 @@ def needs_convolutions(space: Space) -> bool:
 
 def resolve_device(env: Task, device: str) -> str:
     """`auto` takes a GPU only for images: a small perceptron trains faster on the processor."""
-    if device == "cpu" or (device == "auto" and not needs_convolutions(env.observation_space)):
-        return "cpu"
-    import torch
-
-    available = torch.cuda.is_available()
-    require(available or device == "auto", f"device={device}, but torch finds no GPU. Use device=auto or device=cpu.")
-    return "cuda" if available else "cpu"
+    return "cpu" if device == "auto" and not needs_convolutions(env.observation_space) else choose_device(device)
