@@ -1,13 +1,14 @@
 """Exact confidence intervals for a probability."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saferl.core.arrays import Floats
 
-_Beta = Callable[[Floats, Floats, Floats], Floats]
+_Beta = Callable[..., Any]
 
 
 def clopper_pearson(successes: ArrayLike, trials: ArrayLike, kappa: ArrayLike = 0.05) -> tuple[Floats, Floats]:
@@ -26,7 +27,7 @@ def clopper_pearson(successes: ArrayLike, trials: ArrayLike, kappa: ArrayLike = 
 
 def _solved(function: _Beta, inverse: _Beta, a: Floats, b: Floats, tail: Floats, *, rises: bool) -> Floats:
     """SciPy's inverses can be far off, as at 1,000 successes in 2e8 trials. Where one is, bisection takes over."""
-    found = inverse(a, b, tail)
+    found: Floats = inverse(a, b, tail)
     wrong = ~(np.abs(function(a, b, found) - tail) <= 1e-6 * tail)
     if not wrong.any():
         return found

@@ -129,5 +129,6 @@ def _pattern(decimal: str) -> str:
 
 def _refuse(column: "pd.Series[str]", faulty: "pd.Series[bool]", problem: str) -> None:
     if faulty.any():
-        row = int(faulty.idxmax())
-        raise CellError(f"{column.index.name} {row}, column '{column.name}': {column[row][:60]!r} {problem}.")
+        row = int(faulty.argmax())
+        place = f"{column.index.name} {column.index[row]}"
+        raise CellError(f"{place}, column '{column.name}': {column.iloc[row][:60]!r} {problem}.")

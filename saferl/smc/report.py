@@ -51,7 +51,7 @@ class Finding:
     def label(self) -> str:
         question = self.question
         if question.statistic == "mean":
-            return f"{self.name} probability" if question.binomial else f"mean {self.name}"
+            return f"probability of {self.name}" if question.binomial else f"mean {self.name}"
         statistic = "quantile" if question.statistic == "quantile" else "CVaR"
         return f"{question.tail} {_percent(question.level)} {statistic} of {self.name}"
 
@@ -79,13 +79,9 @@ def make_result(findings: Sequence[Finding], settings: SmcSettings, scope: Scope
     from pandas import DataFrame
 
     verdict, sentences = _decision(findings[0])
-    sentences += [
-        f"{text[0].upper()}{text[1:]}." if one.name == MAIN else f"{text}." for one in findings if (text := str(one))
-    ]
+    sentences += [f"{text[0].upper()}{text[1:]}." for text in map(str, findings)]
     if ending:
-        sentences.append(
-            f"Stopped early by {ending}. To go on, set smc.resume to this run's folder, with higher limits."
-        )
+        sentences.append(f"Stopped early by {ending}. To go on, set smc.resume to this run's folder.")
     numbers = {one.prefix + name: value for one in findings for name, value in one.numbers().items()}
     estimates = [
         {"property": one.name, "statistic": one.label, **one.numbers(), "method": one.looks[-1].method}
