@@ -14,7 +14,10 @@ defaults:
   - verifier: none
   - shield: none
   - smc: none
+  - comparison: none
   - _self_
+  # A named recipe. It comes last, since it chooses options in the groups above.
+  - experiment: none
   # saferl writes each run's log itself.
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from saferl.agents import q_table
 from saferl.agents.folder import resolve_file
 from saferl.agents.heuristics import RandomPolicy, make_heuristic
 from saferl.agents.python_agent import python_policy
@@ -33,6 +34,8 @@ def make_agent(env: Task, settings: UntrainedSettings | str | Path | Callable[..
 
 def _load(env: Task, settings: FileSettings) -> Policy:
     path = Path(settings.path)
+    if path.suffix.lower() == q_table.SUFFIX:
+        return q_table.load_q_table(env, path, settings.deterministic)
     statistics = find_statistics(path, settings.normalize_path)
     if path.suffix.lower() == ".onnx":
         from saferl.agents.onnx_agent import load_onnx

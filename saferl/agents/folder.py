@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from saferl.agents import q_table
 from saferl.agents.settings import FileSettings, HeuristicSettings, PythonSettings, RandomSettings, UntrainedSettings
 from saferl.agents.spaces import Space, Spaces, Task
 from saferl.agents.statistics import NO_STATISTICS, find_statistics
@@ -82,7 +83,7 @@ def read_manifest(folder: Path) -> tuple[Spaces, UntrainedSettings]:
         if isinstance(settings, FileSettings):
             # Only names count, so that a manifest cannot point outside its folder, or at itself.
             name, statistics = Path(settings.path), settings.normalize_path or NO_STATISTICS
-            require(name.suffix in (".zip", ".onnx"), f"{path} names {name}, which is no zip or ONNX file.")
+            require(name.suffix in (".zip", ".onnx", q_table.SUFFIX), f"{path} names {name}, which is no agent's file.")
             settings = replace(
                 settings,
                 path=str(folder / name.name),
@@ -122,7 +123,8 @@ def _copy_files(settings: FileSettings, folder: Path) -> FileSettings:
         copy = folder / f"{source.stem}.onnx"
         copy.write_bytes(read_graph(source).SerializeToString())
     else:
-        copy = shutil.copyfile(source, folder / f"{source.stem}.zip")
+        suffix = q_table.SUFFIX if source.suffix.lower() == q_table.SUFFIX else ".zip"
+        copy = shutil.copyfile(source, folder / f"{source.stem}{suffix}")
     statistics = find_statistics(source, settings.normalize_path)
     name = shutil.copyfile(statistics, folder / "vecnormalize.pkl").name if statistics else NO_STATISTICS
     return replace(settings, path=copy.name, normalize_path=name)

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from saferl.agents.spaces import Task, first_action
 from saferl.core import ops
-from saferl.core.arrays import Array, Batch
+from saferl.core.arrays import Array, Batch, Bools, Floats
 from saferl.core.errors import SafeRLError, require
 from saferl.core.expr import Expr, var
 from saferl.core.policy import Policy
@@ -65,6 +65,7 @@ class RandomPolicy(Policy):
 
     def __init__(self, task: Task) -> None:
         self._space = space = task.action_space
+        self.enumerable = isinstance(space, spaces.Discrete) and not space.start
         self._low, self._span = np.asarray(first_action(space), np.float64), np.asarray(2.0)
         if isinstance(space, spaces.Box):
             require(space.is_bounded(), f"agent=random needs bounded actions, but {task.name} has {space}.")
@@ -77,6 +78,9 @@ class RandomPolicy(Policy):
         shape, dtype = self._space.shape or (), np.dtype(self._space.dtype)
         steps = self._span * draws.uniform("policy", int(np.prod(shape))).reshape(-1, *shape)
         return (self._low + (steps if dtype.kind == "f" else np.floor(steps))).astype(dtype), None
+
+    def chances(self, observations: Batch, allowed: Bools) -> Floats:
+        return np.asarray(allowed / allowed.sum(axis=1, keepdims=True))
 
 
 def make_heuristic(task: Task) -> Policy:

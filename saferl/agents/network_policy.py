@@ -1,16 +1,17 @@
 """The policy of every multilayer perceptron, and the ways in which one samples."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from saferl.agents.spaces import Adapter, Task, first_action
-from saferl.core.arrays import Array, Batch
+from saferl.core.arrays import Array, Batch, Bools, Floats
 from saferl.core.network import Network
-from saferl.core.policy import Policy
+from saferl.core.policy import Policy, greedy_chances
 from saferl.core.random import Draws
 
 #: From a network's flat inputs to random actions.
@@ -39,6 +40,7 @@ class NetworkPolicy(Policy):
         self._offset = offset
         self._sampler = sampler
         self._shape = task.action_space.shape or ()
+        self.enumerable = isinstance(task.action_space, spaces.Discrete) and not task.action_space.start | offset
         # With one-hot inputs or shifted actions, the network alone is not the policy.
         if isinstance(task.observation_space, spaces.Box) and not np.any(first_action(task.action_space) | offset):
             self.network = network
@@ -51,17 +53,50 @@ class NetworkPolicy(Policy):
             actions = self._sampler(inputs, draws)
         return (actions + self._offset if self._offset else actions).reshape(len(inputs), *self._shape), None
 
+    def chances(self, observations: Batch, allowed: Bools) -> Floats:
+        inputs = self._encode(observations)
+        if isinstance(self._sampler, DiscreteSampler):
+            return self._sampler.chances(inputs, allowed)
+        return greedy_chances(self._network.outputs(inputs), allowed)
+
+    def possible(self, observations: Batch, allowed: Bools) -> Bools:
+        """Those whose score is within the rounding of float32, in any order of summation, of the best."""
+        if not self.deterministic:
+            return allowed
+        from saferl.bounds.affine import constant
+        from saferl.bounds.linearization import Linearizer
+
+        network = self._network
+        inputs = constant(network.input_program(self._encode(observations).T))
+        scores = Linearizer(network.layers).enclose(inputs, np.eye(network.output_size))
+        best = np.where(allowed, scores.low.T, -np.inf).max(axis=1, keepdims=True)
+        return allowed & ~(best > scores.high.T)
+
+
+@dataclass(frozen=True)
+class DiscreteSampler:
+    network: Network
+    #: From the outputs and the allowed actions to the chance of each action.
+    rule: Callable[[Array, Bools], Floats]
+
+    def chances(self, inputs: Array, allowed: Bools) -> Floats:
+        return self.rule(self.network.outputs(inputs), allowed)
+
+    def __call__(self, inputs: Array, draws: Draws) -> Array:
+        return draws.choice("policy", self.chances(inputs, np.ones((len(inputs), self.network.output_size), bool)))
+
 
 def softmax_sampler(network: Network) -> Sampler:
-    def sample(inputs: Array, draws: Draws) -> Array:
-        logits = network.outputs(inputs).astype(np.float64)
-        return draws.choice("policy", np.exp(logits - logits.max(axis=1, keepdims=True)))
+    def softmax(outputs: Array, allowed: Bools) -> Floats:
+        logits = np.where(allowed, outputs.astype(np.float64), -np.inf)
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
-    return sample
+    return DiscreteSampler(network, softmax)
 
 
 def epsilon_sampler(network: Network, epsilon: float) -> Sampler:
-    return lambda inputs, draws: explore(network.actions(network.outputs(inputs)), network.output_size, epsilon, draws)
+    return DiscreteSampler(network, partial(greedy_chances, epsilon=epsilon))
 
 
 def gaussian_sampler(network: Network, deviation: Callable[[Array], Array]) -> Sampler:

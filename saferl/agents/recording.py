@@ -23,6 +23,7 @@ class TrainingLog:
 
     def __init__(self, env: Environment) -> None:
         self._env = env
+        self.state_of = env.state_of
         self._signals = env.default_signals
         self._readout = env.readout(self._signals)
         self._episodes: list[Floats] = []
@@ -34,16 +35,13 @@ class TrainingLog:
     def has_room(self) -> bool:
         return self.steps * len(self._signals) <= MAX_VALUES
 
-    def state_of(self, instance: GymEnv) -> Floats | None:
-        return self._env.model.source.get_state(instance) if self._env.model else None
-
     def add(self, start: tuple[Any, Any], steps: list[tuple[Any, ...]], finished: bool) -> None:
         """`start` is (observation, state). A step is (action, state, *what Gymnasium's step returned)."""
         env = self._env
         actions, states, observations, *outcomes = zip(*steps, strict=True)
         rewards, terminated, truncated, infos = outcomes
-        path = np.array([start[1], *states]).T if env.model else None
-        first, before, after = (None,) * 3 if path is None else (path[:, :1], path[:, :-1], path[:, 1:])
+        path = np.array([start[1], *states]).T
+        first, before, after = path[:, :1], path[:, :-1], path[:, 1:]
         transitions = Transitions(
             stack(env.observation_space, observations), np.asarray(stack(env.action_space, actions)), rewards,
             terminated, truncated, infos, np.arange(1, len(steps) + 1), before, after,

@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
@@ -17,6 +18,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from saferl.agents.factory import make_agent
+from saferl.agents.masked_dqn import MaskedDQN, WithMask
 from saferl.agents.recording import Recorded, TrainingLog
 from saferl.agents.settings import DqnSettings, PpoSettings
 from saferl.agents.spaces import is_image
@@ -33,6 +35,7 @@ from saferl.agents.training import (
 from saferl.core.errors import SafeRLError
 from saferl.core.policy import Policy
 from saferl.core.progress import progress
+from saferl.core.shield import Shield
 from saferl.core.trace_file import save_traces
 from saferl.envs.environment import Environment
 from saferl.envs.gym_simulator import GymEnv
@@ -46,17 +49,19 @@ def train(
     *,
     seed: int = 0,
     device: str = "cpu",
+    shield: Shield | None = None,
 ) -> History:
     """Fills the existing `folder` with the best checkpoint, the training episodes and the history."""
-    check_training(env, settings)
+    masked = shield is not None and shield.mode == "pre"
+    check_training(env, settings, masked)
     began, log = time.monotonic(), TrainingLog(env)
     with (
         _failures_reported(env),
         _threads(torch.get_num_threads() if needs_convolutions(env.observation_space) else 1),
-        closing(_vector_env(env, settings, log)) as vector,
+        closing(_vector_env(env, settings, log, shield)) as vector,
         progress("agent: training steps", settings.steps) as advance,
     ):
-        model = _algorithm(vector, settings, seed, device)
+        model = _algorithm(vector, settings, seed, device, masked)
         model.set_logger(Logger(None, []))
         keeper = _Keeper(env, settings.eval_every, score, folder, advance)
         model.learn(settings.steps, keeper, log_interval=None)  # type: ignore[arg-type]
@@ -68,8 +73,17 @@ def train(
     return history
 
 
-def _vector_env(env: Environment, settings: DqnSettings | PpoSettings, log: TrainingLog) -> VecEnv:
-    vector = DummyVecEnv([lambda: _trainable(Recorded(env.make(), log))] * settings.envs)
+def _vector_env(
+    env: Environment, settings: DqnSettings | PpoSettings, log: TrainingLog, shield: Shield | None
+) -> VecEnv:
+    def make() -> GymEnv:
+        recorded = Recorded(env.make(), log)
+        if shield is None:
+            return _trainable(recorded)
+        shielded = _trainable(env.shielded(recorded, shield))
+        return WithMask(shielded) if shield.mode == "pre" and isinstance(settings, DqnSettings) else shielded
+
+    vector = DummyVecEnv([make] * settings.envs)
     normalize = settings.normalize and not needs_convolutions(env.observation_space)
     return VecNormalize(vector, gamma=settings.gamma) if normalize else vector
 
@@ -87,7 +101,9 @@ def _trainable(env: GymEnv) -> GymEnv:
     return env
 
 
-def _algorithm(vector: VecEnv, settings: DqnSettings | PpoSettings, seed: int, device: str) -> BaseAlgorithm:
+def _algorithm(
+    vector: VecEnv, settings: DqnSettings | PpoSettings, seed: int, device: str, masked: bool
+) -> BaseAlgorithm:
     nested = isinstance(vector.observation_space, gym.spaces.Dict)
     policy = "MultiInputPolicy" if nested else "CnnPolicy" if is_image(vector.observation_space) else "MlpPolicy"
     # With networks this small, an unfused optimiser step costs as much as the gradient.
@@ -103,7 +119,7 @@ def _algorithm(vector: VecEnv, settings: DqnSettings | PpoSettings, seed: int, d
         "device": device,
     }
     if isinstance(settings, PpoSettings):
-        return PPO(
+        return (MaskablePPO if masked else PPO)(
             policy,
             vector,
             n_epochs=settings.n_epochs,
@@ -114,7 +130,7 @@ def _algorithm(vector: VecEnv, settings: DqnSettings | PpoSettings, seed: int, d
         )
     # Stable-Baselines3 has no n-step buffer for Dict observations.
     shared["n_steps"] = 1 if nested else settings.n_steps
-    return DQN(
+    return (MaskedDQN if masked else DQN)(
         policy,
         vector,
         buffer_size=settings.buffer_size,

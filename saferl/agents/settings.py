@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from saferl.core.errors import require
 
@@ -95,6 +95,32 @@ class PpoSettings(TrainingSettings):
 
 
 @dataclass(frozen=True)
+class QLearningSettings:
+    """Tabular Q-learning. All but `deterministic` is part of the cache key."""
+
+    episodes: int = 5000
+    #: Replaces `episodes`: none starts after so many steps.
+    steps: int | None = None
+    #: False keeps exploring with `final_epsilon`.
+    deterministic: bool = True
+    #: On the gridworld: its own cell only, or the guards too. Elsewhere it sees the whole observation.
+    sees: Literal["cell", "guards"] = "cell"
+    learning_rate: float = 0.1
+    gamma: float = 0.95
+    #: The chance of a random action starts at 1, and shrinks by this factor an episode down to `final_epsilon`.
+    epsilon_decay: float = 0.995
+    final_epsilon: float = 0.01
+    #: Episodes that run side by side and update one table.
+    envs: int = 16
+
+    def __post_init__(self) -> None:
+        _check_counts(self, "episodes", "envs")
+        _check_fractions(self, "learning_rate", "gamma", "epsilon_decay", "final_epsilon")
+        require(self.steps is None or self.steps >= 1, "agent.steps must be at least 1.")
+        require(self.sees in ("cell", "guards"), "agent.sees must be cell or guards.")
+
+
+@dataclass(frozen=True)
 class HeuristicSettings:
     """The environment's built-in controller."""
 
@@ -106,7 +132,7 @@ class RandomSettings:
 
 @dataclass(frozen=True)
 class FileSettings:
-    #: A Stable-Baselines3 zip, an ONNX file, a model folder written by saferl, or `runs:/<id>/model`.
+    #: A Stable-Baselines3 zip, an ONNX file, a Q-table, a model folder written by saferl, or `runs:/<id>/model`.
     path: str
     #: Saved `VecNormalize` statistics, or "none". By default they are looked for beside the file.
     normalize_path: str | None = None
@@ -126,14 +152,15 @@ class PythonSettings:
 
 
 UntrainedSettings: TypeAlias = HeuristicSettings | RandomSettings | FileSettings | PythonSettings
-AgentSettings: TypeAlias = DqnSettings | PpoSettings | UntrainedSettings
+TrainedSettings: TypeAlias = DqnSettings | PpoSettings | QLearningSettings
+AgentSettings: TypeAlias = TrainedSettings | UntrainedSettings
 
 
-def _check_counts(settings: TrainingSettings, *keys: str) -> None:
+def _check_counts(settings: object, *keys: str) -> None:
     for key in keys:
         require(getattr(settings, key) >= 1, f"agent.{key} must be at least 1.")
 
 
-def _check_fractions(settings: TrainingSettings, *keys: str) -> None:
+def _check_fractions(settings: object, *keys: str) -> None:
     for key in keys:
         require(0 <= getattr(settings, key) <= 1, f"agent.{key} must lie between 0 and 1.")

@@ -17,6 +17,7 @@ from saferl.core.errors import require
 #: Part of the cache key. Raise it whenever the same settings would train another agent, or store it differently.
 TRAINING_VERSION = 2
 AGENT_FILE = "agent.zip"
+TABLE_FILE = "table.npz"
 STATISTICS_FILE = "vecnormalize.pkl"
 EPISODES_FILE = "episodes.parquet"
 _HISTORY_FILE = "history.json"
@@ -56,12 +57,17 @@ class History:
 
 def checkpoint_in(folder: Path, deterministic: bool = True) -> FileSettings:
     statistics = folder / STATISTICS_FILE
-    return FileSettings(
-        str(folder / AGENT_FILE), str(statistics) if statistics.exists() else NO_STATISTICS, deterministic
+    agent = folder / TABLE_FILE if (folder / TABLE_FILE).exists() else folder / AGENT_FILE
+    return FileSettings(str(agent), str(statistics) if statistics.exists() else NO_STATISTICS, deterministic)
+
+
+def check_training(env: Task, settings: TrainingSettings, masked: bool = False) -> None:
+    """`masked`: it trains under a shield's mask."""
+    require(
+        not (masked and isinstance(settings, DqnSettings) and settings.normalize),
+        "agent.normalize would scale the mask that DQN keeps with each observation under shield.mode=pre. "
+        "Set agent.normalize=false or shield.mode=post.",
     )
-
-
-def check_training(env: Task, settings: TrainingSettings) -> None:
     require(
         not isinstance(settings, DqnSettings) or isinstance(env.action_space, spaces.Discrete),
         f"agent=dqn needs Discrete actions, but {env.name} has {env.action_space}. Use agent=ppo.",

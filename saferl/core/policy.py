@@ -48,6 +48,6 @@ class Policy(ABC):
 def greedy_chances(scores: Array, allowed: Bools, epsilon: float = 0.0) -> Floats:
     """The first allowed action of the highest score or, with chance `epsilon`, any allowed action."""
     chances: Floats = allowed * (epsilon / allowed.sum(axis=1, keepdims=True))
-    best = np.where(allowed, np.maximum(scores, np.finfo(np.float64).min), -np.inf).argmax(axis=1)
+    best = np.where(allowed, np.maximum(scores, np.finfo(scores.dtype).min), -np.inf).argmax(axis=1)
     chances[np.arange(len(chances)), best] += 1 - epsilon
     return chances

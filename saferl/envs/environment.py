@@ -136,10 +136,16 @@ class Environment:
             f"The shield {shield} was made for another environment. Make or load it for this {self.name}.",
         )
 
-    def make_shielded(self, shield: Shield) -> ShieldWrapper:
-        """A new instance, under the shield."""
+    def shielded(self, instance: GymEnv, shield: Shield) -> ShieldWrapper:
+        """`instance` comes from `make`."""
         self.check_shield(shield)
-        return ShieldWrapper(self.make(), shield, self.readout(shield.signals), self._state_of)
+        return ShieldWrapper(instance, shield, self.readout(shield.signals), self.state_of)
+
+    def state_of(self, instance: GymEnv) -> Array:
+        """Its state variables: none without a model, and in a finite one the state's number."""
+        if self.finite is not None:
+            return state_of([instance])[0]
+        return self.model.source.get_state(instance) if self.model else np.zeros(0)
 
     def is_compiled(self, signals: Iterable[str]) -> bool:
         """Whether the model yields all these signals, so that they can be simulated without the real environment."""
@@ -161,11 +167,6 @@ class Environment:
 
     def close(self) -> None:
         self._pool.close()
-
-    def _state_of(self, instance: GymEnv) -> Array:
-        if self.finite is not None:
-            return state_of([instance])
-        return self.require_model("A shield").source.get_state(instance)[:, None]
 
     def _real_starts(self, keys: Keys) -> Floats:
         source = self.require_model("Reading a state").source

@@ -19,22 +19,24 @@ from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.model import Model
 from saferl.envs.mountaincar import MountainCarModel
 from saferl.envs.pendulum import PendulumModel
-from saferl.envs.settings import ClassicSettings, GridworldSettings, GymSettings, WaterTankSettings, WrapperSettings
+from saferl.envs.settings import (
+    ClassicSettings,
+    EnvSettings,
+    GridworldSettings,
+    GymSettings,
+    WaterTankSettings,
+    WrapperSettings,
+)
 
 _CLASSIC: dict[str, tuple[str, Callable[[], Model]]] = {
     "cartpole": ("CartPole-v1", CartPoleModel),
     "mountaincar": ("MountainCar-v0", MountainCarModel),
     "pendulum": ("Pendulum-v1", PendulumModel),
 }
-_FINITE: dict[str, GridworldSettings | WaterTankSettings] = {
-    "gridworld": GridworldSettings(),
-    "watertank": WaterTankSettings(),
-}
+_FINITE: dict[str, EnvSettings] = {"gridworld": GridworldSettings(), "watertank": WaterTankSettings()}
 
 
-def make_environment(
-    settings: ClassicSettings | GymSettings | GridworldSettings | WaterTankSettings | str,
-) -> Environment:
+def make_environment(settings: EnvSettings | str) -> Environment:
     """A string is the name of a shipped environment or a Gymnasium id."""
     if isinstance(settings, str):
         settings = _FINITE.get(settings, settings)

@@ -1,7 +1,7 @@
 """The keys of the `env` group."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from saferl.core.errors import require
 
@@ -81,6 +81,9 @@ class WaterTankSettings:
 
     def __post_init__(self) -> None:
         _check_time_limit(self.max_steps)
+
+
+EnvSettings: TypeAlias = ClassicSettings | GymSettings | GridworldSettings | WaterTankSettings
 
 
 def _check_time_limit(max_steps: int | None) -> None:

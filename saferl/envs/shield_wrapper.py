@@ -20,7 +20,7 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any]):
     """An action that the shield forbids is replaced in either mode, so an agent that ignores the mask is safe too."""
 
     def __init__(self, env: GymEnv, shield: Shield, readout: Readout, read_state: Callable[[GymEnv], Array]) -> None:
-        """`readout` reads the shield's signals, and `read_state` the state as one column."""
+        """`readout` reads the shield's signals, and `read_state` the state variables."""
         super().__init__(env)
         self.shield = shield
         self._readout, self._read_state = readout, read_state
@@ -29,7 +29,7 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(seed=seed, options=options)
-        state = self._read_state(self.env)
+        state = self._read_state(self.env)[:, None]
         self._now, self._steps = (self.shield.start(state), state), 0
         return result
 
@@ -48,7 +48,7 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any]):
         applied = actions.item() if discrete else actions[0].copy()
         observation, reward, terminated, truncated, info = self.env.step(applied)
         self._steps += 1
-        state = self._read_state(self.env)
+        state = self._read_state(self.env)[:, None]
         observations = stack(self.observation_space, [observation])
         step = Transitions(
             observations, actions, [reward], [terminated], [truncated], [info], self._steps, before, state

@@ -5,6 +5,9 @@ from typing import Protocol
 
 from saferl.core.arrays import Array, Batch, Bools, Floats, Keys
 
+#: Where an environment has no time limit, an episode this long is taken to be endless.
+MAX_EPISODE_STEPS = 100_000
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:

@@ -93,6 +93,14 @@ class FiniteModel(ABC):
                     rows[row] = digit.signals[names[row]][values]
         return rows
 
+    def states_of(self, signals: Mapping[str, Floats]) -> Ints:
+        """The inverse of `read`, for signals that determine the state."""
+        parts = []
+        for digit in self.digits:
+            matches = [signals[name][:, None] == values for name, values in digit.signals.items() if name in signals]
+            parts.append(digit.stride * np.all(matches, axis=0).argmax(axis=1))
+        return np.asarray(np.sum(parts, axis=0))
+
     def chances(self, edges: Edges) -> Floats:
         weights = self.weights[edges.events]
         return weights / np.repeat(np.add.reduceat(weights, edges.offsets[:-1]), np.diff(edges.offsets))

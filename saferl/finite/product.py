@@ -56,7 +56,7 @@ def require_memory(needed: float, states: int, limit_gb: float, key: str) -> Non
     """Refuse, before any of it is built, a model of `needed` bytes."""
     require(
         needed <= limit_gb * 2**30,
-        f"The model has up to {states:,} states and needs an estimated {needed / 2**30:,.3g} GB, but {key} is "
+        f"The model has up to {states:,} states and needs an estimated {needed / 2**30:,.1f} GB, but {key} is "
         f"{limit_gb:g}. Raise that if the machine has the memory, or use a smaller model or a simpler formula.",
     )
 

@@ -14,12 +14,10 @@ from saferl.core.random import Draws
 from saferl.core.shield import INTERVENED
 from saferl.core.traces import Traces, offsets_of
 from saferl.envs.shielding import Shielding
-from saferl.envs.simulator import EpisodeError
+from saferl.envs.simulator import MAX_EPISODE_STEPS, EpisodeError
 from saferl.envs.spaces import leaves
 from saferl.rollout.loop import Loop
 
-#: Where an environment has no time limit, an episode this long is taken to be endless.
-MAX_EPISODE_STEPS = 100_000
 #: A signal that the engine adds on request: the step's disturbances, as `Noise.log_likelihood` defines it.
 LOG_LIKELIHOOD = "disturbance.log_likelihood"
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from saferl.agents.q_table import QTable
 from saferl.agents.settings import FileSettings, UntrainedSettings
 from saferl.agents.training import EPISODES_FILE, History
 from saferl.core.errors import SafeRLError
@@ -69,6 +70,8 @@ def _describe(policy: Policy) -> str:
         widths = [network.input_size, *(len(layer.bias) for layer in network.layers)]
         activation = f" {network.layers[0].activation.name.lower()}" if len(widths) > 2 else ""
         kind = f"a {'-'.join(map(str, widths))}{activation} network"
+    elif policy.enumerable and policy.name != "random":
+        kind = "a Q-table" if isinstance(policy, QTable) else "a network on one-hot inputs"
     else:
         kind = "a black box" if policy.program is None else "a controller written as expressions"
     return kind if policy.deterministic else f"{kind} that samples its actions"

@@ -6,11 +6,12 @@ from contextlib import closing
 import gymnasium as gym
 import numpy as np
 
-from saferl.agents.settings import TrainingSettings
+from saferl.agents.settings import TrainedSettings, TrainingSettings
 from saferl.agents.training import Score
 from saferl.core.expr import as_expr, var
 from saferl.core.policy import Policy
 from saferl.core.program import Program
+from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
@@ -26,14 +27,16 @@ _CLEARANCE = 3.0
 
 
 def make_score(
-    env: Environment, settings: TrainingSettings, seed: int, workers: int | None
+    env: Environment, settings: TrainedSettings, seed: int, workers: int | None, shield: Shield | None = None
 ) -> Callable[[Policy], Score]:
     compiled = env.is_compiled(["reward"])
-    episodes = settings.eval_episodes or (_COMPILED_EPISODES if compiled else _REAL_EPISODES)
-    target = _reward_threshold(env) if settings.target_return is None else settings.target_return
+    episodes, target = _COMPILED_EPISODES if compiled else _REAL_EPISODES, _reward_threshold(env)
+    if isinstance(settings, TrainingSettings):
+        episodes = settings.eval_episodes or episodes
+        target = target if settings.target_return is None else settings.target_return
 
     def score(policy: Policy) -> Score:
-        loop = Loop(env, policy)
+        loop = Loop(env, policy, shield=shield)
         traces = rollout(
             loop, episodes, seed=seed, stage="checkpoint", signals=["reward", "terminated"], workers=workers
         )
@@ -43,7 +46,8 @@ def make_score(
             return Score(False, mean_return)
         # If episodes that run out of time return more than those that end, the task is to stay alive.
         survival = not ended.all() and (not ended.any() or returns[~ended].mean() > returns[ended].mean())
-        if not (compiled and survival):
+        # Under a shield, staying alive says nothing about the agent.
+        if shield or not (env.model and compiled and survival):
             return Score(True, mean_return)
         endurance = _endurance(env, policy, episodes, seed)
         return Score(endurance == 1 and not ended.any(), mean_return, endurance)

@@ -7,12 +7,15 @@ from pathlib import Path
 
 from saferl.agents.factory import make_agent
 from saferl.agents.folder import resolve_file
+from saferl.agents.q_learning import Learner, train_table
 from saferl.agents.settings import (
     AgentSettings,
     DqnSettings,
     FileSettings,
     PpoSettings,
     PythonSettings,
+    QLearningSettings,
+    TrainedSettings,
     TrainingSettings,
     UntrainedSettings,
 )
@@ -20,6 +23,7 @@ from saferl.agents.training import TRAINING_VERSION, check_training, checkpoint_
 from saferl.core.policy import Policy
 from saferl.core.program import Program
 from saferl.core.result import Result
+from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
 from saferl.runner.agent_cache import cached_folder
 from saferl.runner.agent_model import RUNS_SCHEME, download_model, model_uri
@@ -38,10 +42,12 @@ class ObtainedAgent:
     folder: Path | None = None
 
 
-def check_agent(env: Environment, settings: AgentSettings) -> None:
+def check_agent(env: Environment, settings: AgentSettings, masked: bool = False) -> None:
     """Refuses what can be refused without training, reading weights or running the user's code."""
     if isinstance(settings, TrainingSettings):
-        check_training(env, settings)
+        check_training(env, settings, masked)
+    elif isinstance(settings, QLearningSettings):
+        Learner(env, settings)
     elif isinstance(settings, FileSettings) and settings.path.startswith(RUNS_SCHEME):
         model_uri(settings.path)
     elif isinstance(settings, FileSettings):
@@ -59,10 +65,12 @@ def obtain_agent(
     device: str,
     workers: int | None,
     cache: Path,
+    shield: Shield | None = None,
 ) -> ObtainedAgent:
-    """`spec` only counts the violations in training: it has no part in what is trained or kept."""
-    if isinstance(settings, DqnSettings | PpoSettings):
-        return _trained(env, settings, spec, seed, resolve_device(env, device), workers, cache)
+    """`spec` only counts the violations in training: it has no part in what is trained or kept. `shield` has."""
+    if isinstance(settings, TrainedSettings):
+        device = "cpu" if isinstance(settings, QLearningSettings) else resolve_device(env, device)
+        return _trained(env, settings, spec, seed, device, workers, cache, shield)
     folder = None
     if isinstance(settings, FileSettings) and settings.path.startswith(RUNS_SCHEME):
         folder = download_model(settings.path, cache)
@@ -74,18 +82,20 @@ def obtain_agent(
 
 def _trained(
     env: Environment,
-    settings: DqnSettings | PpoSettings,
+    settings: TrainedSettings,
     spec: Spec,
     seed: int,
     device: str,
     workers: int | None,
     cache: Path,
+    shield: Shield | None,
 ) -> ObtainedAgent:
-    algorithm = "dqn" if isinstance(settings, DqnSettings) else "ppo"
+    algorithm = {DqnSettings: "dqn", PpoSettings: "ppo", QLearningSettings: "q_learning"}[type(settings)]
     label = re.sub(r"[^A-Za-z0-9]+", "_", env.name)[:60] + f"-{algorithm}-v{TRAINING_VERSION}"
     # The model supplies signals to the record of training, and simulates the episodes that choose the checkpoint.
     key = (env.fingerprint, env.signals, _model_identity(env), replace(settings, deterministic=True), seed, device)
-    folder, cached = cached_folder(cache, label, key, partial(_train, env, settings, seed, device, workers))
+    train = partial(_train, env, settings, seed, device, workers, shield)
+    folder, cached = cached_folder(cache, label, (*key, shield.fingerprint) if shield else key, train)
     source = checkpoint_in(folder, settings.deterministic)
     policy = make_agent(env, source)
     policy.name = algorithm
@@ -93,11 +103,21 @@ def _trained(
 
 
 def _train(
-    env: Environment, settings: DqnSettings | PpoSettings, seed: int, device: str, workers: int | None, folder: Path
+    env: Environment,
+    settings: TrainedSettings,
+    seed: int,
+    device: str,
+    workers: int | None,
+    shield: Shield | None,
+    folder: Path,
 ) -> None:
-    from saferl.agents.sb3_training import train
+    score = make_score(env, settings, seed, workers, shield)
+    if isinstance(settings, QLearningSettings):
+        train_table(env, settings, score, folder, seed=seed, shield=shield)
+    else:
+        from saferl.agents.sb3_training import train
 
-    train(env, settings, make_score(env, settings, seed, workers), folder, seed=seed, device=device)
+        train(env, settings, score, folder, seed=seed, device=device, shield=shield)
 
 
 def _model_identity(env: Environment) -> object:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from saferl.agents.settings import AgentSettings
 from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.runner.settings import Experiment
 
 if TYPE_CHECKING:
     from saferl.core.policy import Policy
+    from saferl.core.shield import Shield
     from saferl.envs.environment import Environment
     from saferl.envs.logs import Recording
     from saferl.rollout.loop import Loop
@@ -30,6 +32,8 @@ class Context:
     recording: "Recording | None" = None
     #: An agent that needs no training is here once it is prepared, any other once its stage has run.
     agent: "ObtainedAgent | None" = None
+    #: Set by its stage, which runs before any other.
+    shield: "Shield | None" = None
     #: The other agents that a stage compares it with, by name.
     rivals: dict[str, "Policy"] = field(default_factory=dict)
     #: Of the stages that have run.
@@ -41,7 +45,11 @@ class Context:
 
         if self.agent is None:
             raise RuntimeError("The loop is asked for before the agent's stage has run.")
-        return Loop(self.env, self.agent.policy, self.experiment.disturbance)
+        return Loop(self.env, self.agent.policy, self.experiment.disturbance, self.shield)
+
+    @property
+    def training_shield(self) -> "Shield | None":
+        return self.shield if self.shield and self.experiment.choices["shield"].settings.train else None
 
     @property
     def seed(self) -> int:
@@ -54,6 +62,14 @@ class Context:
     @property
     def cache(self) -> Path:
         return Path(self.experiment.run.cache).resolve()
+
+    def obtain_agent(self, settings: AgentSettings, shield: "Shield | None") -> "ObtainedAgent":
+        from saferl.runner.agent_stage import obtain_agent
+
+        return obtain_agent(
+            self.env, settings, self.spec, seed=self.seed, device=self.experiment.run.device, workers=self.workers,
+            cache=self.cache, shield=shield,
+        )  # fmt: skip
 
     def write_model(self, path: Path) -> None:
         from saferl.runner.agent_model import write_mlflow_model

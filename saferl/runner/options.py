@@ -10,10 +10,13 @@ from saferl.core.result import Result
 from saferl.envs import settings as envs
 from saferl.envs.logs_settings import LogsSettings
 from saferl.monitor.settings import MonitorSettings
-from saferl.runner import smc_stages, stages
+from saferl.runner import finite_stages, smc_stages, stages
 from saferl.runner.context import Context
+from saferl.runner.settings import ComparisonSettings
+from saferl.shield import settings as shields
 from saferl.smc import settings as smc
 from saferl.verify import settings as verifiers
+from saferl.verify.exact_settings import ExactSettings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 #: Inside the package in a wheel, beside it in a checkout.
@@ -36,12 +39,18 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "mountaincar": Option(envs.ClassicSettings, stages.prepare_environment),
         "pendulum": Option(envs.ClassicSettings, stages.prepare_environment),
         "gym": Option(envs.GymSettings, stages.prepare_environment),
+        "gridworld": Option(envs.GridworldSettings, stages.prepare_environment),
+        "watertank": Option(envs.WaterTankSettings, stages.prepare_environment),
         "logs": Option(LogsSettings, smc_stages.prepare_logs),
     },
-    "shield": {},
+    "shield": {
+        "game": Option(shields.GameSettings, finite_stages.prepare_shield, finite_stages.run_shield),
+        "probabilistic": Option(shields.ProbabilisticSettings, finite_stages.prepare_shield, finite_stages.run_shield),
+    },
     "agent": {
         "dqn": Option(agents.DqnSettings, stages.prepare_training, stages.run_agent),
         "ppo": Option(agents.PpoSettings, stages.prepare_training, stages.run_agent),
+        "q_learning": Option(agents.QLearningSettings, stages.prepare_training, stages.run_agent),
         "heuristic": Option(agents.HeuristicSettings, stages.prepare_given_agent, stages.run_agent),
         "random": Option(agents.RandomSettings, stages.prepare_given_agent, stages.run_agent),
         "file": Option(agents.FileSettings, stages.prepare_given_agent, stages.run_agent),
@@ -50,9 +59,13 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
     "monitor": {
         "monitor": Option(MonitorSettings, run=stages.run_monitor),
     },
+    "comparison": {
+        "shield": Option(ComparisonSettings, finite_stages.prepare_comparison, finite_stages.run_comparison),
+    },
     "verifier": {
         "sampling": Option(verifiers.SamplingSettings, stages.prepare_sampling, stages.run_sampling),
         "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
+        "exact": Option(ExactSettings, finite_stages.prepare_exact, finite_stages.run_exact),
     },
     "smc": {
         "sequential": Option(smc.SequentialSettings, smc_stages.prepare_smc, smc_stages.run_smc),

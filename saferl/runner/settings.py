@@ -33,7 +33,7 @@ class RunSettings:
     #: None uses every core.
     workers: int | None = None
     fail_on: Literal["none", "violated", "unknown"] = "none"
-    #: The folder of trained agents.
+    #: The folder of trained agents and shields.
     cache: str = ".saferl/cache"
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
 
@@ -41,6 +41,18 @@ class RunSettings:
         require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}.")
         require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device) is not None, "device must be auto, cpu or cuda.")
         require(self.workers is None or self.workers > 0, "workers must be at least 1, or null for every core.")
+
+
+@dataclass(frozen=True)
+class ComparisonSettings:
+    #: Of evaluation. None takes as many as training had.
+    episodes: int | None = None
+    #: Each point of a curve is the mean of so many episodes.
+    window: int = 100
+
+    def __post_init__(self) -> None:
+        require(self.episodes is None or self.episodes >= 1, "comparison.episodes must be at least 1.")
+        require(self.window >= 1, "comparison.window must be at least 1.")
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from dataclasses import replace
 from saferl.agents.settings import AgentSettings, HeuristicSettings, RandomSettings
 from saferl.core.errors import SafeRLError, require
 from saferl.core.result import Result
-from saferl.envs.settings import ClassicSettings, GymSettings
+from saferl.envs.settings import EnvSettings
 from saferl.monitor.settings import MonitorSettings
 from saferl.runner.context import Context
 from saferl.runner.settings import NEUTRAL_FORMULA
 from saferl.verify.settings import SamplingSettings, SmtSettings
 
 
-def prepare_environment(context: Context, settings: ClassicSettings | GymSettings) -> None:
+def prepare_environment(context: Context, settings: EnvSettings) -> None:
     from saferl.envs.factory import make_environment
     from saferl.rollout.noise import Noise
     from saferl.spec.spec import make_spec
@@ -32,7 +32,8 @@ def prepare_environment(context: Context, settings: ClassicSettings | GymSetting
 def prepare_training(context: Context, settings: AgentSettings) -> None:
     from saferl.runner.agent_stage import check_agent
 
-    check_agent(context.env, settings)
+    shield = context.experiment.choices.get("shield")
+    check_agent(context.env, settings, shield is not None and shield.settings.train and shield.settings.mode == "pre")
 
 
 def prepare_given_agent(context: Context, settings: AgentSettings) -> None:
@@ -41,12 +42,7 @@ def prepare_given_agent(context: Context, settings: AgentSettings) -> None:
 
 
 def run_agent(context: Context, settings: AgentSettings) -> Result:
-    from saferl.runner.agent_stage import obtain_agent
-
-    context.agent = context.agent or obtain_agent(
-        context.env, settings, context.spec, seed=context.seed, device=context.experiment.run.device,
-        workers=context.workers, cache=context.cache,
-    )  # fmt: skip
+    context.agent = context.agent or context.obtain_agent(settings, context.training_shield)
     return context.agent.result
 
 

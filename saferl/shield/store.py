@@ -62,7 +62,7 @@ def load_wrapper(env: GymEnv, path: Path | str) -> ShieldWrapper:
     shield = _load(Path(path), model, time_limit(env), "")
     entries = {name: ((name,), 0) for name in model.events if name not in OUTSIDE_INFO}
     readout = Readout(shield.signals, env.observation_space, env.action_space, entries, None, model)
-    return ShieldWrapper(env, shield, readout, lambda instance: state_of([instance]))
+    return ShieldWrapper(env, shield, readout, lambda instance: state_of([instance])[0])
 
 
 def _load(path: Path, model: FiniteModel, limit: int | None, made_for: str) -> FiniteShield:

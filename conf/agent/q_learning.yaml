@@ -1,0 +1,4 @@
+# Learn a table of action values, or take it from the cache.
+# Keys: episodes, steps, deterministic, sees (cell or guards), learning_rate, gamma, epsilon_decay, final_epsilon, envs.
+defaults:
+  - /schema/agent/q_learning

@@ -1,0 +1,2 @@
+# No comparison.
+kind: none
