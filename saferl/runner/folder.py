@@ -26,7 +26,7 @@ REPORT = "report.html"
 LOG = "run.log"
 MAX_COUNTEREXAMPLES = 20
 #: The tables that scripts find at the top of the folder, as (stage, table).
-_TOP_TABLES = {("monitor", "episodes")}
+_TOP_TABLES = {("monitor", "episodes"), ("verifier", "verdicts")}
 
 
 class RunFolder:

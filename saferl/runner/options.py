@@ -10,13 +10,15 @@ from saferl.core.result import Result
 from saferl.envs import settings as envs
 from saferl.envs.logs_settings import LogsSettings
 from saferl.monitor.settings import MonitorSettings
-from saferl.runner import finite_stages, smc_stages, stages
+from saferl.runner import bounds_stages, finite_stages, smc_stages, stages
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
 from saferl.shield import settings as shields
 from saferl.smc import settings as smc
 from saferl.verify import settings as verifiers
+from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.exact_settings import ExactSettings
+from saferl.verify.vnnlib_settings import VnnlibSettings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 #: Inside the package in a wheel, beside it in a checkout.
@@ -30,6 +32,8 @@ class Option:
     #: Every chosen option is prepared before any is run.
     prepare: Callable[[Context, Any], None] | None = None
     run: Callable[[Context, Any], Result] | None = None
+    #: Set for an option that runs alone, with no environment, agent or spec: what it checks, in words.
+    own_requirement: str | None = None
 
 
 #: Groups in the order in which they are prepared and run. A stage is named after its group.
@@ -64,6 +68,10 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
     },
     "verifier": {
         "sampling": Option(verifiers.SamplingSettings, stages.prepare_sampling, stages.run_sampling),
+        "crown": Option(CrownSettings, bounds_stages.prepare_crown, bounds_stages.run_crown),
+        "vnnlib": Option(
+            VnnlibSettings, bounds_stages.prepare_vnnlib, bounds_stages.run_vnnlib, "every VNN-LIB query is unsat"
+        ),
         "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
         "exact": Option(ExactSettings, finite_stages.prepare_exact, finite_stages.run_exact),
     },

@@ -31,6 +31,13 @@ def to_experiment(config: DictConfig) -> Experiment:
     run = _convert(RunSettings, tree, "")
 
     choices = {group: choice for group in OPTIONS if (choice := _choose(group, sections[group]))}
+    disturbance = _convert(Disturbance, sections["disturbance"], "disturbance.")
+    for group, choice in choices.items():
+        if requirement := OPTIONS[group][choice.kind].own_requirement:
+            others = [name for name in choices if name not in (group, "monitor")]
+            others += ["spec"] * bool(sections["spec"]) + ["disturbance"] * (disturbance != Disturbance())
+            require(not others, f"{group}={choice.kind} runs on its own files alone. Leave out: {', '.join(others)}.")
+            return Experiment(run, SpecSettings(requirement), disturbance, {group: choice})
     require("env" in choices, f"Choose an environment with env=. {did_you_mean('', OPTIONS['env'])}")
 
     has_requirement = sections["spec"].get("formula") is not None
@@ -41,7 +48,6 @@ def to_experiment(config: DictConfig) -> Experiment:
     stand_in = {} if has_requirement else {"formula": NEUTRAL_FORMULA}
     spec = _convert(SpecSettings, {**sections["spec"], **stand_in}, "spec.")
     _check_params_are_used(spec, choices["env"].kind)
-    disturbance = _convert(Disturbance, sections["disturbance"], "disturbance.")
     return Experiment(run, spec, disturbance, choices, has_requirement)
 
 

@@ -1,0 +1,1 @@
+"""Work in other processes: the pipe protocol, and pinned side environments."""
