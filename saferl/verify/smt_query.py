@@ -15,7 +15,7 @@ from saferl.remote.worker import Worker, WorkerError, module_command
 from saferl.verify import z3_worker
 from saferl.verify.modes import known_truth
 from saferl.verify.pieces import ANY_ACTION, Stepper
-from saferl.verify.smtlib import MARGIN, Query, Term, all_of, any_of, number
+from saferl.verify.smtlib import MARGIN, Query, Term, all_of, any_of, fixed, number
 
 # Z3 answers with corners of the feasible set, where some decision is a tie. These ask for points further inside.
 _MARGINS = (1e-5, 1e-3, 1e-4, 1e-2)
@@ -70,16 +70,16 @@ def ask(stepper: Stepper, box: Box, actions: Sequence[int], query: Query) -> Que
     state, run = outputs[:size], _AutomatonRun(stepper, query)
     if problem.automaton.first_position == 0:
         run.read(outputs[size:], "false")
-    for position, fixed in enumerate(actions, 1):
+    for position, required in enumerate(actions, 1):
         seen = query.run(problem.observe, [*state, *_noise(query, problem.observe_noise, position)])
-        action = _act(stepper, query, seen, fixed, position)
-        clock = Term(number(position), affine.constant(position))
+        action = _act(stepper, query, seen, required, position)
+        clock = fixed(position)
         outputs = query.run(problem.step, [*state, *action, clock, *_noise(query, problem.step_noise, position)])
         names = _named(problem.state_names, position)
-        state = [Term(query.define(term.text, name), term.bounds) for term, name in zip(outputs, names, strict=False)]
-        run.read(outputs[size + 1 :], f"(distinct {outputs[size].text} 0.0)")
+        state = [query.named(term, name) for term, name in zip(outputs, names, strict=False)]
+        run.read(outputs[size + 1 :], f"(distinct {query.text(outputs[size])} 0.0)")
     query.require(any_of(run.violations))
-    return Question("\n".join(query.lines), tuple(term.text for term in start))
+    return Question("\n".join(query.lines), tuple(map(query.text, start)))
 
 
 def _named(names: Sequence[str], position: int) -> list[str]:
@@ -90,10 +90,10 @@ def _noise(query: Query, sizes: Mapping[str, float], position: int) -> list[Term
     return [query.anywhere_in(affine.interval(-size, size), f"{name} at {position}") for name, size in sizes.items()]
 
 
-def _act(stepper: Stepper, query: Query, seen: Sequence[Term], fixed: int, position: int) -> list[Term]:
+def _act(stepper: Stepper, query: Query, seen: Sequence[Term], required: int, position: int) -> list[Term]:
     controller, symbols = stepper.controller, stepper.dimensions
     network, linearizer, bounds = controller.network, controller.linearizer, [term.bounds for term in seen]
-    scores: list[str] = []
+    scores: list[Term] = []
     if network is not None and linearizer is not None:
         inputs = controller.network_input(bounds, symbols, 1)
         with np.errstate(all="ignore"):
@@ -101,23 +101,27 @@ def _act(stepper: Stepper, query: Query, seen: Sequence[Term], fixed: int, posit
         scores = query.network(network.layers, layers, query.run(network.input_program, seen))
         if not controller.discrete:
             outputs = linearizer.enclose(inputs, np.eye(len(scores))).rows()
-            return query.run(network.head_program, list(map(Term, scores, outputs)))
+            return query.run(
+                network.head_program,
+                [score._replace(bounds=known) for score, known in zip(scores, outputs, strict=True)],
+            )
     if not controller.discrete:
         if controller.program is not None:
             return query.run(controller.cast, query.run(controller.program, seen))
         return [query.anywhere_in(limits) for limits in controller.continuous(bounds, symbols, 1)]
 
-    allowed = list(controller.actions) if fixed == ANY_ACTION else [fixed]
-    if fixed == ANY_ACTION and query.presolve:
+    allowed = list(controller.actions) if required == ANY_ACTION else [required]
+    if required == ANY_ACTION and query.presolve:
         allowed = [choice.action for choice in controller.choices(bounds, symbols, 1) if choice.possible[0]]
-    action = query.declare(f"action at {position}")
-    query.require(any_of([f"(= {action} {number(value)})" for value in allowed]))
+    action = query.declare(affine.interval(min(allowed), max(allowed)), f"action at {position}")
+    chosen, texts = query.text(action), [query.text(score) for score in scores]
+    query.require(any_of([f"(= {chosen} {number(value)})" for value in allowed]))
     if controller.program is not None:
-        query.require(f"(= {action} {query.run(controller.program, seen)[0].text})")
-    for value, score in zip(controller.actions, scores, strict=False):
-        ahead = [f"(>= {score} (+ {other} {MARGIN}))" for other in scores if other != score]
-        query.require(f"(=> (= {action} {number(value)}) {all_of(ahead)})")
-    return [Term(action, affine.interval(min(allowed), max(allowed)))]
+        query.require(f"(= {chosen} {query.text(query.run(controller.program, seen)[0])})")
+    for value, score in zip(controller.actions, texts, strict=False):
+        ahead = [f"(>= {score} (+ {other} {MARGIN}))" for other in texts if other != score]
+        query.require(f"(=> (= {chosen} {number(value)}) {all_of(ahead)})")
+    return [action]
 
 
 class _AutomatonRun:
@@ -135,11 +139,14 @@ class _AutomatonRun:
         ways: defaultdict[int, list[str]] = defaultdict(list)
         for state, condition in self._current.items():
             for guard, after in automaton.successors(state, [(False, True, None)[truth] for truth in truths]):
-                literals = [f"({'distinct' if truth else '='} {atoms[atom].text} 0.0)" for atom, truth in guard.items()]
+                literals = [
+                    f"({'distinct' if truth else '='} {self._query.text(atoms[atom])} 0.0)"
+                    for atom, truth in guard.items()
+                ]
                 ways[after].append(all_of([condition, *literals]))
         self._current = {}
         for state, conditions in ways.items():
-            here = self._query.define(any_of(conditions), sort="Bool")
+            here = self._query.define(any_of(conditions), "Bool")
             if automaton.is_bad(state):
                 self.violations.append(here)
             elif not automaton.is_safe(state):
