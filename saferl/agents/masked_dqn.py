@@ -11,6 +11,7 @@ import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 
 from saferl.core.arrays import Array
@@ -27,6 +28,24 @@ class WithMask(gym.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: Array) -> Array:
         return np.append(observation, self.get_wrapper_attr("action_masks")()).astype(np.float32)
+
+
+class MaskedNormalize(VecNormalize):
+    """Leaves the mask as it is, and is saved as the stock normaliser of the environment inside."""
+
+    def normalize_obs(self, obs: Any) -> Any:
+        normalized: Any = super().normalize_obs(obs)
+        actions = gym.spaces.flatdim(self.action_space)
+        normalized[..., -actions:] = obs[..., -actions:]
+        return normalized
+
+    def save(self, save_path: str) -> None:
+        stock: Any = VecNormalize(DummyVecEnv([lambda: self.envs[0].env]), gamma=self.gamma)
+        own: Any = self.obs_rms
+        size = len(stock.obs_rms.mean)
+        stock.obs_rms.mean, stock.obs_rms.var, stock.obs_rms.count = own.mean[:size], own.var[:size], own.count
+        stock.ret_rms = self.ret_rms
+        stock.save(save_path)
 
 
 class _WithoutMask(BaseFeaturesExtractor):

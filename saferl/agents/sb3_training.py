@@ -18,7 +18,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from saferl.agents.factory import make_agent
-from saferl.agents.masked_dqn import MaskedDQN, WithMask
+from saferl.agents.masked_dqn import MaskedDQN, MaskedNormalize, WithMask
 from saferl.agents.recording import Recorded, TrainingLog
 from saferl.agents.settings import DqnSettings, PpoSettings
 from saferl.agents.spaces import is_image
@@ -53,7 +53,7 @@ def train(
 ) -> History:
     """Fills the existing `folder` with the best checkpoint, the training episodes and the history."""
     masked = shield is not None and shield.mode == "pre"
-    check_training(env, settings, masked)
+    check_training(env, settings)
     began, log = time.monotonic(), TrainingLog(env)
     with (
         _failures_reported(env),
@@ -76,16 +76,16 @@ def train(
 def _vector_env(
     env: Environment, settings: DqnSettings | PpoSettings, log: TrainingLog, shield: Shield | None
 ) -> VecEnv:
+    with_mask = shield is not None and shield.mode == "pre" and isinstance(settings, DqnSettings)
+
     def make() -> GymEnv:
         recorded = Recorded(env.make(), log)
-        if shield is None:
-            return _trainable(recorded)
-        shielded = _trainable(env.shielded(recorded, shield))
-        return WithMask(shielded) if shield.mode == "pre" and isinstance(settings, DqnSettings) else shielded
+        trainable = _trainable(env.shielded(recorded, shield) if shield else recorded)
+        return WithMask(trainable) if with_mask else trainable
 
     vector = DummyVecEnv([make] * settings.envs)
     normalize = settings.normalize and not needs_convolutions(env.observation_space)
-    return VecNormalize(vector, gamma=settings.gamma) if normalize else vector
+    return (MaskedNormalize if with_mask else VecNormalize)(vector, gamma=settings.gamma) if normalize else vector
 
 
 def _trainable(env: GymEnv) -> GymEnv:

@@ -61,13 +61,7 @@ def checkpoint_in(folder: Path, deterministic: bool = True) -> FileSettings:
     return FileSettings(str(agent), str(statistics) if statistics.exists() else NO_STATISTICS, deterministic)
 
 
-def check_training(env: Task, settings: TrainingSettings, masked: bool = False) -> None:
-    """`masked`: it trains under a shield's mask."""
-    require(
-        not (masked and isinstance(settings, DqnSettings) and settings.normalize),
-        "agent.normalize would scale the mask that DQN keeps with each observation under shield.mode=pre. "
-        "Set agent.normalize=false or shield.mode=post.",
-    )
+def check_training(env: Task, settings: TrainingSettings) -> None:
     require(
         not isinstance(settings, DqnSettings) or isinstance(env.action_space, spaces.Discrete),
         f"agent=dqn needs Discrete actions, but {env.name} has {env.action_space}. Use agent=ppo.",

@@ -42,10 +42,10 @@ class ObtainedAgent:
     folder: Path | None = None
 
 
-def check_agent(env: Environment, settings: AgentSettings, masked: bool = False) -> None:
+def check_agent(env: Environment, settings: AgentSettings) -> None:
     """Refuses what can be refused without training, reading weights or running the user's code."""
     if isinstance(settings, TrainingSettings):
-        check_training(env, settings, masked)
+        check_training(env, settings)
     elif isinstance(settings, QLearningSettings):
         Learner(env, settings)
     elif isinstance(settings, FileSettings) and settings.path.startswith(RUNS_SCHEME):

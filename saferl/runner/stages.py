@@ -32,8 +32,7 @@ def prepare_environment(context: Context, settings: EnvSettings) -> None:
 def prepare_training(context: Context, settings: AgentSettings) -> None:
     from saferl.runner.agent_stage import check_agent
 
-    shield = context.experiment.choices.get("shield")
-    check_agent(context.env, settings, shield is not None and shield.settings.train and shield.settings.mode == "pre")
+    check_agent(context.env, settings)
 
 
 def prepare_given_agent(context: Context, settings: AgentSettings) -> None:
