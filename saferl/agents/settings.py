@@ -21,7 +21,7 @@ class TrainingSettings:
     gamma: float = 0.99
     batch_size: int = 256
     #: Copies of the environment that step together.
-    envs: int = 16
+    envs: int = 64
     #: Standardises observations and scales rewards by running statistics (`VecNormalize`). Not for images.
     normalize: bool = True
     #: Steps between checkpoints. Each is scored on episodes that training never sees, and the best is kept.
