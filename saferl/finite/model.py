@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Digit:
     stride: int
     signals: Mapping[str, Floats]
 
-    @property
+    @cached_property
     def radix(self) -> int:
         return len(next(iter(self.signals.values())))
 
@@ -60,7 +61,7 @@ class FiniteModel(ABC):
     def tables(self) -> Iterable[Array]:
         """The arrays that determine `successors`."""
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of states, unreachable ones included."""
         return max(digit.stride * digit.radix for digit in self.digits)
@@ -103,7 +104,8 @@ class FiniteModel(ABC):
 
     def chances(self, edges: Edges) -> Floats:
         weights = self.weights[edges.events]
-        return weights / np.repeat(np.add.reduceat(weights, edges.offsets[:-1]), np.diff(edges.offsets))
+        totals: Floats = np.add.reduceat(weights, edges.offsets[:-1])
+        return weights / np.repeat(totals, np.diff(edges.offsets))
 
     def draw_starts(self, uniforms: Floats) -> Ints:
         places = np.searchsorted(np.cumsum(self.start_chances)[:-1], uniforms, side="right")
