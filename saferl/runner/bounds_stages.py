@@ -9,7 +9,7 @@ from saferl.verify.vnnlib_settings import VnnlibSettings
 
 def prepare_crown(context: Context, settings: CrownSettings) -> None:
     from saferl.verify.crown import check_crown
-    from saferl.verify.problem import check_policy, refuse_shield
+    from saferl.verify.refusals import check_policy, refuse_shield
 
     context.require_formula("verifier=crown")
     refuse_shield("shield" in context.experiment.choices)

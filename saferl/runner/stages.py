@@ -75,7 +75,7 @@ def run_sampling(context: Context, settings: SamplingSettings) -> Result:
 
 
 def prepare_smt(context: Context, settings: SmtSettings) -> None:
-    from saferl.verify.problem import check_policy
+    from saferl.verify.refusals import check_policy
     from saferl.verify.smt import check_smt
 
     context.require_formula("verifier=smt")

@@ -17,7 +17,8 @@ from saferl.core.expr import var
 from saferl.core.network import Layer
 from saferl.core.policy import Policy
 from saferl.core.program import Program
-from saferl.verify.problem import Problem, check_policy
+from saferl.rollout.problem import Problem
+from saferl.verify.refusals import check_policy
 
 
 class NetworkBounds(Protocol):

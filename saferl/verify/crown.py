@@ -14,12 +14,12 @@ from saferl.core.errors import require
 from saferl.core.result import Result, Verdict
 from saferl.envs.environment import Environment
 from saferl.rollout.loop import Loop
+from saferl.rollout.problem import Problem
 from saferl.rollout.settings import Disturbance
 from saferl.spec.spec import Spec
 from saferl.verify.crown_radius import Trial, certified_radius, plot_radii, search_radius
 from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.decide import BoundsDecider
-from saferl.verify.problem import Problem
 from saferl.verify.regions import (
     Finding,
     Region,

@@ -9,11 +9,11 @@ from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.progress import progress
 from saferl.core.result import Verdict
 from saferl.rollout.loop import Loop
+from saferl.rollout.problem import Problem
 from saferl.verify.branch import BranchAndBound, Doubt
 from saferl.verify.controller import Bounder
 from saferl.verify.falsify import Falsifier
 from saferl.verify.pieces import ANY_ACTION, Stepper
-from saferl.verify.problem import Problem
 from saferl.verify.regions import Finding, Region
 from saferl.verify.settings import SmtSettings
 from saferl.verify.smt_query import Question, ask

@@ -13,12 +13,13 @@ import numpy as np
 from saferl.bounds import affine
 from saferl.bounds.affine import Affine
 from saferl.bounds.graph import enclose
+from saferl.bounds.modes import SETTLED, Reading
 from saferl.bounds.symbols import absorb_radius, narrow, range_where_non_negative
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.rollout.loop import Loop
+from saferl.rollout.problem import Problem
 from saferl.verify.controller import Bounder, Controller
-from saferl.verify.modes import SETTLED, Reading
-from saferl.verify.problem import Problem, refuse_shield
+from saferl.verify.refusals import refuse_shield
 
 #: Stands for "whichever actions are possible".
 ANY_ACTION = np.iinfo(np.int64).min

@@ -15,6 +15,7 @@ from saferl.core.box import Box
 from saferl.core.result import Result, Verdict
 from saferl.envs.environment import Environment
 from saferl.rollout.loop import Loop
+from saferl.rollout.problem import Problem
 from saferl.rollout.settings import Disturbance
 from saferl.spec.spec import Spec
 from saferl.verify.branch import Doubt
@@ -22,7 +23,6 @@ from saferl.verify.decide import Decider
 from saferl.verify.grid_map import GridMap, make_grid, simulate_grid, telling_counterexamples
 from saferl.verify.map_plots import plot_verdicts
 from saferl.verify.pieces import ANY_ACTION
-from saferl.verify.problem import Problem
 from saferl.verify.regions import (
     Finding,
     Region,

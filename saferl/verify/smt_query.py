@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from saferl.bounds import affine
+from saferl.bounds.modes import known_truth
 from saferl.core.arrays import Floats
 from saferl.core.box import Box
 from saferl.remote.worker import Worker, WorkerError, module_command
 from saferl.verify import z3_worker
-from saferl.verify.modes import known_truth
 from saferl.verify.pieces import ANY_ACTION, Stepper
 from saferl.verify.smtlib import MARGIN, Query, Term, all_of, any_of, fixed, number
 

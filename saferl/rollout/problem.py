@@ -1,4 +1,4 @@
-"""An environment's model, a formula and disturbances, put together for a verifier, or refused."""
+"""An environment's model, a formula and disturbances, put together for a proof, or refused."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,12 +6,12 @@ import gymnasium as gym
 import numpy as np
 
 from saferl.bounds import affine
+from saferl.bounds.modes import SETTLED, Modes
 from saferl.bounds.rounding import FLOAT64
 from saferl.core import ops
 from saferl.core.arrays import Floats
 from saferl.core.errors import SafeRLError, require
 from saferl.core.expr import Expr, as_expr, substitute, var
-from saferl.core.policy import Policy
 from saferl.core.program import Program
 from saferl.envs.conformance import RESETS, STEPS
 from saferl.envs.environment import Environment
@@ -20,27 +20,10 @@ from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 from saferl.spec.automaton import Automaton
 from saferl.spec.formula import Formula
-from saferl.verify.modes import SETTLED, Modes
 
 # Where a model was seen to differ from the real environment, proofs cover this many times the difference.
 _MISMATCH_FACTOR = 4
-_SIMULATE_INSTEAD = "Check it by simulation instead: verifier=sampling or smc=sequential."
-
-
-def check_policy(policy: Policy) -> None:
-    require(
-        not policy.deterministic or policy.network is not None or policy.program is not None,
-        f"The agent '{policy.name}' is a black box, and a proof needs its weights or equations: a multilayer "
-        f"perceptron with ReLU, tanh or sigmoid, or a heuristic. {_SIMULATE_INSTEAD}",
-    )
-
-
-def refuse_shield(shielded: bool) -> None:
-    require(
-        not shielded,
-        "smt, crown and reach cannot bound a shielded loop, and a verdict on the bare agent would not be about the "
-        f"system that runs. Set shield=none. {_SIMULATE_INSTEAD}",
-    )
+SIMULATE_INSTEAD = "Check it by simulation instead: verifier=sampling or smc=sequential."
 
 
 class Problem:
@@ -131,7 +114,7 @@ class Problem:
         if outside := sorted(name for name in signals if not self.env.is_compiled([name])):
             raise SafeRLError(
                 f"{verifier} knows only the signals of the model, which lacks {', '.join(outside)}. "
-                f"Add to the model's signals. {_SIMULATE_INSTEAD}"
+                f"Add to the model's signals. {SIMULATE_INSTEAD}"
             )
         require(
             not automaton.has_unbounded_eventually,
@@ -140,7 +123,7 @@ class Problem:
         require(
             not automaton.has_open_budget,
             f"{verifier} decides only budgets that cannot recover, such as total(cost) <= 25 or "
-            f"total(abs(x)) <= 3. {_SIMULATE_INSTEAD}",
+            f"total(abs(x)) <= 3. {SIMULATE_INSTEAD}",
         )
         require(
             self.noise.bounded or not self.noise.every_step,
