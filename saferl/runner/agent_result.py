@@ -43,10 +43,12 @@ def training_result(policy: Policy, folder: Path, formula: Formula, cached: bool
         "solved": int(best.solved),
     }
     curves = {"training_return": _curve(history.returns), "evaluation_return": _curve(history.evaluations)}
+    kept = f"Its best checkpoint, at step {history.best_step:,} of {history.steps:,},"
+    if len(history.evaluations) == 1:
+        kept = f"After {history.steps:,} steps it"
     summary = (
         f"{'Took' if cached else 'Trained'} {policy.name}{' from the cache' * cached}: {_describe(policy)}. "
-        f"Its best checkpoint, at step {history.best_step:,} of {history.steps:,}, returns {best.mean_return:.5g} on "
-        "separate seeds."
+        f"{kept} returns {best.mean_return:.5g} on separate seeds."
     )
     assumptions = []
     if missing := formula.signals - traces.signals.keys():
