@@ -71,8 +71,8 @@ def verify_crown(
         began = time.monotonic()
         (finding,) = certifier.decide([main], began + settings.timeout * (_MAIN_SHARE if settings.rounds else 1))
         peer_metrics = {"auto_lirpa_proved": certifier.peer_proofs} if certifier.peer else {}
-        center, shape = main.box.center, radius_of(settings, model)
-        trials = search_radius(certifier.decide, center, shape, model.domain, settings, began + settings.timeout)
+        shape = radius_of(settings, model)
+        trials = search_radius(certifier.decide, finding, shape, model.domain, settings, began + settings.timeout)
 
     summary = [describe_finding(finding, model, f"within {problem.horizon} steps"), *_describe_radii(trials)]
     if certifier.own.unfinished:

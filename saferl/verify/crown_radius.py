@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from decimal import ROUND_DOWN, Context
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,7 +20,8 @@ if TYPE_CHECKING:
 
 Decide = Callable[[Sequence[Region], float], list[Finding]]
 
-_RADII_A_ROUND = 8
+_RUNGS = 10
+_BATCH_SHARE = 0.4
 # How far down a round reaches while no radius is proved.
 _SPAN = 1000.0
 _COLOURS = {Verdict.PROVED: SAFE, Verdict.UNKNOWN: UNDECIDED, Verdict.VIOLATED: UNSAFE}
@@ -31,25 +34,49 @@ class Trial(NamedTuple):
 
 
 def search_radius(
-    decide: Decide, center: Floats, shape: Floats, domain: Box, settings: CrownSettings, deadline: float
+    decide: Decide, main: Finding, shape: Floats, domain: Box, settings: CrownSettings, deadline: float
 ) -> list[Trial]:
-    """Each round decides a ladder of radii at once, between the largest proved and the next one tried.
+    """Around the middle of `main`. Each round tries a ladder of radii between the largest proved and the next tried.
 
     `shape` holds the proportions of the boxes. The largest is as wide as `domain` in every variable that varies.
     """
     shape = shape / shape.max() if shape.any() else np.ones_like(shape)
-    widest = float(np.max(domain.radius[shape > 0] / shape[shape > 0])) or 1.0
+    varying, box = shape > 0, main.region.box
+    widest = float(np.max(domain.radius[varying] / shape[varying])) or 1.0
+
+    def region(radius: float) -> Region:
+        return Region(f"the box of radius {radius:g}", Box.around(box.center, radius * shape))
+
     trials: list[Trial] = []
+    inscribed = _shorten(np.min(box.radius[varying] / shape[varying]))
+    if settings.rounds and inscribed and main.verdict is Verdict.PROVED:
+        trials.append(Trial(inscribed, Finding(region(inscribed), Verdict.PROVED)))
     for _ in range(settings.rounds):
         low = certified_radius(trials)
         high = min((trial.radius for trial in trials if trial.radius > low), default=widest)
-        if low == widest or time.monotonic() >= deadline:
+        ladder = set(map(_shorten, np.geomspace(low or high / _SPAN, high, _RUNGS)))
+        radii = sorted(ladder - {trial.radius for trial in trials})
+        if not radii or low >= high or time.monotonic() >= deadline:
             break
-        ladder = np.geomspace(low or high / _SPAN, high, _RADII_A_ROUND + 2)
-        radii = (ladder[1:-1] if trials else ladder).tolist()
-        regions = [Region(f"the box of radius {radius:.4g}", Box.around(center, radius * shape)) for radius in radii]
-        trials += map(Trial, radii, decide(regions, min(deadline, time.monotonic() + settings.round_timeout)))
+        ends = min(deadline, time.monotonic() + settings.round_timeout)
+        trials += map(Trial, radii, _climb(decide, list(map(region, radii)), ends))
     return sorted(trials, key=lambda trial: trial.radius)
+
+
+def _climb(decide: Decide, regions: Sequence[Region], deadline: float) -> list[Finding]:
+    """All at once. A hard box may starve the easy ones, so those left over then go alone, smallest first."""
+    findings = decide(regions, deadline - (1 - _BATCH_SHARE) * (deadline - time.monotonic()))
+    for index, region in enumerate(regions):
+        if findings[index].verdict is Verdict.UNKNOWN and time.monotonic() < deadline:
+            (findings[index],) = decide([region], deadline)
+        if findings[index].verdict is not Verdict.PROVED:
+            break
+    return [replace(each, reason=each.reason.replace(".timeout", ".round_timeout")) for each in findings]
+
+
+def _shorten(radius: float) -> float:
+    """Down to four digits, so that the radius that is printed is the one that was proved."""
+    return float(Context(4, ROUND_DOWN).create_decimal(str(radius)))
 
 
 def certified_radius(trials: Sequence[Trial]) -> float:
