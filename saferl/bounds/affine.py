@@ -216,18 +216,18 @@ def is_false(a: Affine) -> Bools:
     return np.asarray((a.low == 0) & (a.high == 0))
 
 
-def _truth(certain: Bools, impossible: Bools) -> Affine:
+def truth(certain: Bools, impossible: Bools) -> Affine:
     return interval(certain.astype(np.float64), (~impossible).astype(np.float64))
 
 
 def less(a: Affine, b: Affine) -> Affine:
     gap = subtract(a, b)
-    return _truth(gap.high < 0, gap.low >= 0)
+    return truth(gap.high < 0, gap.low >= 0)
 
 
 def less_or_equal(a: Affine, b: Affine) -> Affine:
     gap = subtract(a, b)
-    return _truth(gap.high <= 0, gap.low > 0)
+    return truth(gap.high <= 0, gap.low > 0)
 
 
 def equal(a: Affine, b: Affine) -> Affine:
@@ -235,4 +235,4 @@ def equal(a: Affine, b: Affine) -> Affine:
 
 
 def logical_not(a: Affine) -> Affine:
-    return _truth(is_false(a), is_true(a))
+    return truth(is_false(a), is_true(a))

@@ -1,5 +1,6 @@
 """Encloses the values of a `Program` by affine arithmetic."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from saferl.bounds import affine, lines
 from saferl.bounds.affine import Affine
+from saferl.core.arrays import Bools
 from saferl.core.expr import Op
 from saferl.core.program import Program
 
@@ -57,3 +59,36 @@ def enclose_all(program: Program, inputs: Sequence[Affine]) -> list[Affine]:
 def enclose(program: Program, inputs: Sequence[Affine]) -> list[Affine]:
     values = enclose_all(program, inputs)
     return [values[position] for position in program.outputs]
+
+
+def given_true(program: Program, values: Sequence[Affine], premise: int, wanted: Sequence[int]) -> list[Affine]:
+    """The truth of the `wanted` instructions in those states in which the instruction `premise` is not zero.
+
+    It follows the premise's own and, or and not down to its comparisons, which the wanted ones may share.
+    """
+    nowhere = np.zeros((), bool)
+    true: defaultdict[int, Bools] = defaultdict(lambda: nowhere, {premise: ~nowhere})
+    false: defaultdict[int, Bools] = defaultdict(lambda: nowhere)
+    for position in range(premise, -1, -1):
+        if position not in true and position not in false:
+            continue
+        op, args, _ = program.instructions[position]
+        if op is Op.NOT or (op is Op.EQ and program.instructions[args[1]] == (Op.CONST, (), 0.0)):
+            true[args[0]], false[args[0]] = true[args[0]] | false[position], false[args[0]] | true[position]
+        elif op in (Op.MIN, Op.MAX):
+            # Only on values that are not negative do these act as and and or.
+            logical = (values[args[0]].low >= 0) & (values[args[1]].low >= 0)
+            for side, other in (args, args[::-1]):
+                if op is Op.MIN:
+                    true[side] = true[side] | logical & true[position]
+                else:
+                    true[side] = true[side] | logical & true[position] & affine.is_false(values[other])
+                    false[side] = false[side] | logical & false[position]
+    return [
+        affine.truth(
+            certain := affine.is_true(values[at]) | true[at], ~certain & (affine.is_false(values[at]) | false[at])
+        )
+        if at in true or at in false
+        else values[at]
+        for at in wanted
+    ]

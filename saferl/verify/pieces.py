@@ -12,7 +12,7 @@ import numpy as np
 
 from saferl.bounds import affine
 from saferl.bounds.affine import Affine
-from saferl.bounds.graph import enclose
+from saferl.bounds.graph import enclose, enclose_all, given_true
 from saferl.bounds.modes import SETTLED, Reading
 from saferl.bounds.symbols import absorb_radius, narrow, range_where_non_negative
 from saferl.core.arrays import Bools, Floats, Ints
@@ -105,10 +105,19 @@ class Stepper:
                 action = self.controller.continuous(observation, self.symbols, len(pieces))
             positions = pieces.positions + 1
             inputs = [*pieces.state.rows(), *action, affine.constant(positions), *_anywhere(problem.step_noise)]
-            outputs = enclose(problem.step, inputs)
-            size = len(problem.state_names)
-            reading = problem.modes.read(pieces.modes, outputs[size + 1 :])
-            return self._outcome(outputs[:size], reading, positions, outputs[size]), branches
+            return self._step(pieces.modes, inputs, positions), branches
+
+    def _step(self, modes: Ints, inputs: Sequence[Affine], positions: Ints) -> Outcome:
+        problem, size = self.problem, len(self.problem.state_names)
+        values = enclose_all(problem.step, inputs)
+        state, (end, *atoms) = problem.step.outputs[:size], problem.step.outputs[size:]
+        reading = problem.modes.read(modes, [values[atom] for atom in atoms])
+        cut_short = reading.unfinished & ~affine.is_false(values[end])
+        if cut_short.any():
+            # Reaching a goal often both ends the episode and meets the formula, and a piece straddles both at once.
+            cut_short &= problem.modes.read(modes, given_true(problem.step, values, end, atoms)).unfinished
+        reading = reading._replace(bad=reading.bad | cut_short)
+        return self._outcome([values[row] for row in state], reading, positions, values[end])
 
     def _branch(self, observation: Sequence[Affine], batch: int, only: Ints | None) -> Branches:
         parts = []
@@ -126,7 +135,7 @@ class Stepper:
         state = affine.stack(rows, self.symbols, len(positions))
         if self.symbols > self.dimensions:
             state = absorb_radius(state, self.dimensions)
-        doubtful = reading.bad | (reading.unfinished & ~affine.is_false(ended)) | ~state.finite.all(axis=0)
+        doubtful = reading.bad | ~state.finite.all(axis=0)
         running = (reading.modes != SETTLED) & ~affine.is_true(ended)
         unfinished = running & reading.unfinished
         if self.problem.horizon is not None:
