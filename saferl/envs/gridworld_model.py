@@ -14,7 +14,6 @@ from saferl.core.jit import kernel
 from saferl.envs.gridmap import FACINGS, Cell, GridMap
 from saferl.finite.model import Digit, Edges, FiniteModel
 
-ACTIONS = ("up", "down", "left", "right", "stay")
 MAX_GUARDS = 8
 STEP_REWARD, GOAL_REWARD, CAUGHT_REWARD = -0.1, 10.0, -10.0
 _STEPS = ((-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))
@@ -27,7 +26,7 @@ Pose = tuple[Cell, int]
 
 
 class GridworldModel(FiniteModel):
-    actions = len(ACTIONS)
+    action_names = ("up", "down", "left", "right", "stay")
     own_components = 2
 
     def __init__(self, grid: GridMap, vision: int, terminate_if_caught: bool) -> None:
@@ -98,9 +97,6 @@ class GridworldModel(FiniteModel):
         marks |= {cell: FACINGS[facing] for cell, facing in guards} | {agent: "A"}
         rows = self.grid.rows
         return "\n".join(" ".join(marks.get((r, c), ".") for c in range(len(rows[0]))) for r in range(len(rows)))
-
-    def action_name(self, action: int) -> str:
-        return ACTIONS[action]
 
     def _move(self, cell: Cell, action: int) -> tuple[int, int]:
         """Where the action leads if no guard is in the way, and its event so far."""

@@ -49,7 +49,7 @@ def _model() -> TableModel:
             yield Outcome(chance, action * _LEVELS + new, signals)
 
     digits = [Digit(1, {"level": levels, "obs[0]": levels}), Digit(_LEVELS, {"open": valve, "obs[1]": valve})]
-    return TableModel(digits, 2, outcomes, np.eye(2 * _LEVELS)[_LEVELS + START])
+    return TableModel(digits, ("close", "open"), outcomes, np.eye(2 * _LEVELS)[_LEVELS + START])
 
 
 def _changes(level: int, is_open: int) -> dict[int, float]:

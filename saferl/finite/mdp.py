@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from saferl.core.arrays import Array, Floats, Ints
+from saferl.core.arrays import Array, Bools, Floats, Ints
 from saferl.core.progress import progress
 from saferl.core.traces import offsets_of
 from saferl.finite.game import LOST, WON, every_move
@@ -54,10 +54,10 @@ class Mdp:
         offsets = self.offsets.astype(np.int32 if len(self.targets) < 2**31 else np.int64)
         return csr_array((self.chances, self.targets, offsets), shape=(len(offsets) - 1, len(self.nodes)))
 
-    def risks(self, steps: int, choose: Callable[[Floats], Floats], at_end: Floats | None = None) -> Floats:
+    def risks(self, steps: int, choose: Callable[[Floats], Floats], at_end: Bools | None = None) -> Floats:
         """By state, the probability of LOST within so many steps.
 
-        `choose` turns the risks of shape (states, actions) into one a state. `at_end` is the risk when no step is left.
+        `choose` turns the risks of shape (states, actions) into one a state. `at_end`: lost when no step is left.
         """
         values = np.zeros(len(self.nodes)) if at_end is None else at_end.astype(np.float64)
         values[:SINKS] = 1.0, 0.0

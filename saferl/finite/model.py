@@ -39,7 +39,7 @@ class Digit:
 class FiniteModel(ABC):
     """States are numbered from 0. Each outcome of a step has a next state and an event: a row of the event tables."""
 
-    actions: int
+    action_names: Sequence[str]
     #: They hold every signal of the state, the components of the observation included.
     digits: Sequence[Digit]
     #: For each signal of a step its value in each event. `action`, `reward` and `terminated` are always there.
@@ -60,6 +60,10 @@ class FiniteModel(ABC):
     @abstractmethod
     def tables(self) -> Iterable[Array]:
         """The arrays that determine `successors`."""
+
+    @property
+    def actions(self) -> int:
+        return len(self.action_names)
 
     @cached_property
     def size(self) -> int:
@@ -121,9 +125,6 @@ class FiniteModel(ABC):
         names = self.named_signals
         values = self.read(names, np.array([state]))[:, 0]
         return ", ".join(f"{name} = {value:g}" for name, value in zip(names, values, strict=True))
-
-    def action_name(self, action: int) -> str:
-        return str(action)
 
 
 def uniform_for(chances: Floats, outcome: int) -> float:

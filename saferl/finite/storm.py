@@ -1,6 +1,6 @@
 """Models in DRN, the explicit format of the Storm model checker.
 
-The label `violated` marks the state in which the formula is violated, and `open` those in which it would be if the
+The label `violated` marks the state in which the formula is violated, and `failing` all in which it would be if the
 episode ended there.
 """
 
@@ -31,7 +31,8 @@ def write_chain(chain: Chain, path: Path) -> None:
 def _write(kind: str, matrix: "csr_array", starts: Ints, open_states: Bools, path: Path) -> None:
     states = len(open_states)
     actions = matrix.shape[0] // states
-    labels = {"init": np.isin(np.arange(states), starts), "violated": np.arange(states) == LOST_AT, "open": open_states}
+    violated = np.arange(states) == LOST_AT
+    labels = {"init": np.isin(np.arange(states), starts), "violated": violated, "failing": violated | open_states}
     header = f"@type: {kind}\n@parameters\n\n@reward_models\n\n@nr_states\n{states}\n@nr_choices\n{states * actions}\n"
     with path.open("w", encoding="utf-8") as file:
         file.write(f"// Exported by saferl, format 1\n{header}@model\n")

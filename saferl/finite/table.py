@@ -21,12 +21,13 @@ class TableModel(FiniteModel):
     def __init__(
         self,
         digits: Sequence[Digit],
-        actions: int,
+        action_names: Sequence[str],
         outcomes: Callable[[int, int], Iterable[Outcome]],
         start_chances: Floats,
     ) -> None:
         """`outcomes` maps a state and an action to what may follow. `start_chances` has one entry a state."""
-        self.digits, self.actions = digits, actions
+        self.digits, self.action_names = digits, action_names
+        actions = self.actions
         self.starts = np.flatnonzero(start_chances)
         self.start_chances = start_chances[self.starts]
         rows = [

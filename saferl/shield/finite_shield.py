@@ -50,7 +50,7 @@ class FiniteShield(Shield):
         tracker, memories = self.product.tracker, np.asarray(memory) + LOST
         live = memories >= 0
         memories[live] = tracker.following[memories[live], tracker.labels.after_step(state[0], signals)[live]]
-        return memories - LOST
+        return np.asarray(memories - LOST)
 
     def allowed(self, memory: Batch, state: Array) -> Bools:
         return np.asarray(self._ranks_now(memory, state) > 0)

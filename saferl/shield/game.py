@@ -44,7 +44,7 @@ def _show_play(product: Product, solution: Solution, start: int) -> str:
     panels = [f"start\n{model.describe(state)}"]
     for step, (action, reply) in enumerate([] if node == LOST else losing_play(product, solution, node), 1):
         state = int(model.successors(np.array([state]), np.array([action])).targets[reply])
-        panels.append(f"step {step}: {model.action_name(action)}\n{model.describe(state)}")
+        panels.append(f"step {step}: {model.action_names[action]}\n{model.describe(state)}")
     if len(panels) > _SHOWN_STEPS + 1:
         panels[1:-_SHOWN_STEPS] = ["..."]
     return "\n\n".join(panels)

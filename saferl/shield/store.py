@@ -74,8 +74,10 @@ def _load(path: Path, model: FiniteModel, limit: int | None, made_for: str) -> F
             header["format"] == FORMAT,
             f"{path} has format {header['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
         )
+        # A formula that the end of an episode can violate is kept only under the time limit that the shield knew.
+        timed = header["clock"] or not arrays["accepts"].all()
         require(
-            header["model"] == model.fingerprint and header["clock"] in (0, limit),
+            header["model"] == model.fingerprint and (not timed or header["clock"] == (limit or 0)),
             f"{path} is the shield of another environment. Use the map and the settings that it was made for.",
         )
         labels = Labels.of(model, header["signals"], play_on=header["play_on"])

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.extras
 def storm_value(model, query):
     import stormpy
 
-    return stormpy.model_checking(model, stormpy.parse_properties(query)[0]).at(model.initial_states[0])
+    return stormpy.model_checking(model, stormpy.parse_properties(query)[0])[model.initial_states[0]]
 
 
 def exported(result, folder):
@@ -60,7 +60,7 @@ def test_the_exact_risk_agrees_with_storm_on_its_own_model(seed, tmp_path):
     [
         ("G(!hole)", "episode", 'P=? [F<=100 "violated"]'),
         ("G(!hole)", None, 'P=? [F "violated"]'),
-        ("F(goal)", "episode", 'P=? [F[100,100] ("violated" | "open")]'),
+        ("F(goal)", "episode", 'P=? [F[100,100] "failing"]'),
     ],
 )
 def test_storm_reads_the_chain_of_a_shielded_agent(text, horizon, query, tmp_path):

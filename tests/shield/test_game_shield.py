@@ -8,7 +8,7 @@ from saferl.core.errors import SafeRLError
 from saferl.core.shield import INTERVENED
 from saferl.envs import gridworld, watertank
 from saferl.envs.factory import make_environment
-from saferl.envs.settings import GridworldSettings
+from saferl.envs.settings import GridworldSettings, GymSettings
 from saferl.rollout.engine import rollout, stream
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance
@@ -158,6 +158,15 @@ def test_a_saved_shield_is_refused_where_it_would_not_hold(tmp_path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(SafeRLError, match="not a shield saved by saferl"):
         load_shield(env, path)
+
+
+@pytest.mark.parametrize(("made_for", "used_with"), [(None, 10), (10, 9)])
+def test_a_shield_that_depends_on_the_time_limit_is_refused_under_another(made_for, used_with, tmp_path):
+    env = make_environment(GymSettings("CliffWalking-v1", max_steps=made_for))
+    save_shield(synthesise(env, "G(action == 0 -> X action == 2)").shield, tmp_path / "shield.npz")
+    assert load_shield(env, tmp_path / "shield.npz").name == "game"
+    with pytest.raises(SafeRLError, match="another environment"):
+        load_wrapper(gym.make("CliffWalking-v1", max_episode_steps=used_with), tmp_path / "shield.npz")
 
 
 def test_the_cache_tells_formulas_apart_and_survives_damage(tmp_path):
