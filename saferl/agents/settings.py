@@ -21,7 +21,7 @@ class TrainingSettings:
     gamma: float = 0.99
     batch_size: int = 256
     #: Copies of the environment that step together.
-    envs: int = 64
+    envs: int = 16
     #: Standardises observations and scales rewards by running statistics (`VecNormalize`). Not for images.
     normalize: bool = True
     #: Steps between checkpoints. Each is scored on episodes that training never sees, and the best is kept.
@@ -111,7 +111,7 @@ class QLearningSettings:
     epsilon_decay: float = 0.995
     final_epsilon: float = 0.01
     #: Episodes that run side by side and update one table.
-    envs: int = 16
+    envs: int = 64
 
     def __post_init__(self) -> None:
         _check_counts(self, "episodes", "envs")
