@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from saferl.core.arrays import Floats
+from saferl.core.arrays import Floats, Keys
 from saferl.core.errors import SafeRLError, require
 from saferl.core.traces import Traces
 
 FORMAT = 1
+# A reader that knew nothing of scripts would replay another episode.
+_SCRIPTED_FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class Counterexample:
     start: Floats | None
     #: The one trace, as recorded in the real environment. It holds the actions that were applied.
     trace: Traces
+    #: What an adversary chose in place of the key's draws: standard normal numbers, and a seed for each position.
+    script: tuple[Floats, Keys] | None = None
 
     def save(self, path: Path) -> None:
         signals = self.trace.signals
@@ -41,6 +45,9 @@ class Counterexample:
                 name: [None if np.isnan(v) else v for v in values.tolist()] for name, values in signals.items()
             },
         }
+        if self.script:
+            normals, seeds = self.script
+            record |= {"format": _SCRIPTED_FORMAT, "normals": normals.tolist(), "seeds": list(map(str, seeds))}
         path.write_text(json.dumps(record), encoding="utf-8")
 
     @classmethod
@@ -48,13 +55,16 @@ class Counterexample:
         try:
             record = json.loads(Path(path).read_bytes())
             require(
-                record["format"] == FORMAT,
-                f"{path} has format {record['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
+                record["format"] in (FORMAT, _SCRIPTED_FORMAT),
+                f"{path} has format {record['format']}, but this saferl reads up to {_SCRIPTED_FORMAT}. Upgrade saferl.",
             )
             trace = Traces.from_episodes(
                 [record["signals"]], step_signals=record["step_signals"], finished=record["finished"]
             )
             start = None if record["start"] is None else np.array(record["start"], np.float64)
-            return cls(record["formula"], record["violation_step"], int(record["key"]), start, trace)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            script = None
+            if record["format"] == _SCRIPTED_FORMAT:
+                script = np.fromiter(record["normals"], np.float64), np.fromiter(map(int, record["seeds"]), np.uint64)
+            return cls(record["formula"], record["violation_step"], int(record["key"]), start, trace, script)
+        except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
             raise SafeRLError(f"{path} is not a counterexample saved by saferl: {error}") from error

@@ -27,6 +27,7 @@ from saferl.envs.settings import (
     WaterTankSettings,
     WrapperSettings,
 )
+from saferl.envs.simulation_settings import EXAMPLES, SimulationSettings
 
 _CLASSIC: dict[str, tuple[str, Callable[[], Model]]] = {
     "cartpole": ("CartPole-v1", CartPoleModel),
@@ -36,10 +37,14 @@ _CLASSIC: dict[str, tuple[str, Callable[[], Model]]] = {
 _FINITE: dict[str, EnvSettings] = {"gridworld": GridworldSettings(), "watertank": WaterTankSettings()}
 
 
-def make_environment(settings: EnvSettings | str) -> Environment:
+def make_environment(settings: EnvSettings | SimulationSettings | str) -> Environment:
     """A string is the name of a shipped environment or a Gymnasium id."""
     if isinstance(settings, str):
-        settings = _FINITE.get(settings, settings)
+        settings = _FINITE.get(settings) or EXAMPLES.get(settings) or settings
+    if isinstance(settings, SimulationSettings):
+        from saferl.envs.simulation_factory import make_simulation_environment
+
+        return make_simulation_environment(settings)
     if isinstance(settings, str):
         settings = ClassicSettings(settings) if settings in _CLASSIC else GymSettings(settings)  # type: ignore[arg-type]
     if isinstance(settings, ClassicSettings):

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from saferl.core.arrays import Array, Batch, Bools, Floats, Keys
+from saferl.core.random import Draws
 from saferl.envs.model import ModelGraph
 from saferl.envs.readout import Readout, Transitions
 from saferl.envs.simulator import EpisodeError, Frame, reset_seed
@@ -80,6 +81,12 @@ class GymSimulator:
             Transitions(observations, actions, rewards, terminated, truncated, infos, self._steps, before, self._state)
         )
         return Frame(observations, signals, np.logical_or(terminated, truncated), self._state)
+
+    def steer(self, draws: Draws) -> None:
+        """A reset follows the episode's key, and an environment with a model has no other randomness."""
+        if draws.step and self._model is None:
+            for env, seed in zip(self._running, draws.keys.tolist(), strict=True):
+                env.unwrapped.np_random = np.random.default_rng(seed)
 
     def keep(self, running: Bools) -> None:
         self._running = list(compress(self._running, running))

@@ -23,6 +23,8 @@ class Frame:
 
 
 class Simulator(Protocol):
+    """One with randomness of its own may add `steer(draws)`: its next reset or step then draws from these."""
+
     def reset(self, keys: Keys, starts: Floats | None) -> Frame:
         """Begin one episode for each key. `starts`, of shape (episodes, state variables), replaces the own reset."""
 

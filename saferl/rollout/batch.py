@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -14,9 +14,12 @@ from saferl.core.random import Draws
 from saferl.core.shield import INTERVENED
 from saferl.core.traces import Traces, offsets_of
 from saferl.envs.shielding import Shielding
-from saferl.envs.simulator import MAX_EPISODE_STEPS, EpisodeError
+from saferl.envs.simulator import MAX_EPISODE_STEPS, EpisodeError, Simulator
 from saferl.envs.spaces import leaves
 from saferl.rollout.loop import Loop
+
+if TYPE_CHECKING:
+    from saferl.rollout.script import Player
 
 #: A signal that the engine adds on request: the step's disturbances, as `Noise.log_likelihood` defines it.
 LOG_LIKELIHOOD = "disturbance.log_likelihood"
@@ -37,8 +40,9 @@ def run_batch(
     starts: Floats | None = None,
     horizon: int | None = None,
     real: bool = False,
+    player: "Player | None" = None,
 ) -> Traces:
-    """One trace for each key. `episodes` only labels them."""
+    """One trace for each key. `episodes` only labels them. A `player` chooses what would otherwise be drawn."""
     env, policy, noise = loop.env, loop.policy, loop.noise
     simulated = simulated_signals(loop, signals)
     recorded = [name for name in simulated if name in signals]
@@ -48,7 +52,8 @@ def run_batch(
     position = 0
     try:
         with closing(env.simulator(simulated, real=real)) as simulator:
-            frame = simulator.reset(keys, noise.starts(Draws(keys)) if starts is None else starts)
+            draws = _steer(simulator, *player.draws(lanes, 0, None)) if player else Draws(keys)
+            frame = simulator.reset(keys, noise.starts(draws) if starts is None else starts)
             memory = policy.initial_memory(len(keys))
             shielding = Shielding(loop.shield, simulated, frame) if loop.shield else None
             while True:
@@ -70,6 +75,8 @@ def run_batch(
                     raise EpisodeError(0, "it has not ended, and the environment has no time limit. Set env.max_steps")
                 draws = Draws(keys, position)
                 position += 1
+                if player:
+                    draws = _steer(simulator, *player.draws(lanes, position, observations))
                 observations = noise.observed(observations, draws)
                 actions, memory = policy.act(observations, memory, draws)
                 actions = _checked(actions, env.action_space, len(lanes))
@@ -86,6 +93,12 @@ def run_batch(
     except EpisodeError as error:
         raise SafeRLError(f"Episode {episodes[lanes[error.lane]]}, step {position}: {error}.") from error
     return recorder.traces([*recorded, *own], episodes, env.step_signals | {LOG_LIKELIHOOD, INTERVENED})
+
+
+def _steer(simulator: Simulator, draws: Draws, of_environment: Draws) -> Draws:
+    if steer := getattr(simulator, "steer", None):
+        steer(of_environment)
+    return draws
 
 
 def _refuse_nan(batch: Batch, message: str) -> None:

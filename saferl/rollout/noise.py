@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import gymnasium as gym
 import numpy as np
 
-from saferl.core.arrays import Array, Batch, Floats, map_batch
+from saferl.core.arrays import Array, Batch, Bools, Floats, map_batch
 from saferl.core.box import Box
 from saferl.core.errors import did_you_mean, require
 from saferl.core.random import Draws
@@ -58,6 +58,25 @@ class Noise:
     def every_step(self) -> bool:
         """Whether anything is disturbed after the start."""
         return any(size is not None for size in (self.observation, self.action, self.push))
+
+    def drawn(self) -> tuple[dict[str, Bools], dict[str, Bools]]:
+        """For the start and for a step: the purposes that are drawn, and which of their columns have an effect."""
+        start = {"start": self.start_box.radius > 0} if self.start_box and self._draws_starts else {}
+        sizes = {"observation": self.observation, "action": self.action, "push": self.push}
+        step = {purpose: size > 0 for purpose, size in sizes.items() if size is not None}
+        if "action" in step and isinstance(self._action_space, gym.spaces.Discrete):
+            step["action"] = np.ones(2, bool)
+        return start, step
+
+    @property
+    def log_mode(self) -> float:
+        """log p(mode) of one step's disturbances."""
+        sizes, total = [self.observation, self.action, self.push], 0.0
+        if self.action is not None and isinstance(self._action_space, gym.spaces.Discrete):
+            total = np.log(max(self.action[0] / self._action_space.n, 1 - self.action[0]))
+            del sizes[1]
+        width = 2 if self.bounded else np.sqrt(2 * np.pi)
+        return float(total - sum(np.log(width * size[size > 0]).sum() for size in sizes if size is not None))
 
     def starts(self, draws: Draws) -> Floats | None:
         """None if the environment's own reset decides."""
