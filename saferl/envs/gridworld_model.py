@@ -130,26 +130,34 @@ def _successors(
     states: Ints, actions: Ints, places: Ints, moves: Ints, poses: Ints, strides: Ints,
     offsets: Ints, targets: Ints, events: Ints,
 ) -> None:  # fmt: skip
-    guards = len(strides)
-    now = np.empty(guards, np.int64)
-    options = np.empty(3, np.int64)
-    # Marks by cell, which hold the number of the pair that set them and so need no clearing.
-    blocked, wanted = np.full(len(places), -1, np.int64), np.full(len(places), -1, np.int64)
-    first = offsets[0] = own = 0
+    guards, cells = len(strides), len(places)
+    now, options = np.empty(guards, np.int64), np.empty(3, np.int64)
+    # Marks by cell. Each holds the number of the pair that set it, and so needs no clearing.
+    held, wanted, entered = np.full(cells, -1), np.full(cells, -1), np.full(cells, -1)
+    # Pairs come in runs whose guards stand alike: `shared` is that part of the state, and `run` the first pair.
+    first = offsets[0] = run = 0
+    shared = -cells
     for pair in range(len(states)):
-        if pair == 0 or states[pair] != states[pair - 1]:
-            rest = np.uint64(states[pair]) // np.uint64(len(places))
-            own = states[pair] - np.int64(rest) * len(places)
+        if not shared <= states[pair] < shared + cells:
+            rest = np.uint64(states[pair]) // np.uint64(cells)
+            run, shared = pair, np.int64(rest) * cells
             for guard in range(guards):
                 now[guard] = rest % np.uint64(len(poses))
                 rest //= np.uint64(len(poses))
-        for guard in range(guards):
-            blocked[poses[now[guard], _CELL]] = pair
+                held[poses[now[guard], _CELL]] = run
+        own = states[pair] - shared
         cell = moves[own, actions[pair], 0]
-        cell = own if blocked[cell] == pair else cell
-        blocked[cell] = pair
+        cell = own if held[cell] == run else cell
         row, col = places[cell, 0], places[cell, 1]
         event = moves[own, actions[pair], 1] + places[cell, 2]
+        if entered[cell] >= run:
+            # The guards answer the agent's new cell, however it got there.
+            for edge in range(offsets[entered[cell]], offsets[entered[cell] + 1]):
+                targets[first], events[first] = targets[edge], event | (events[edge] & _CAUGHT)
+                first += 1
+            offsets[pair + 1] = first
+            continue
+        entered[cell] = pair
 
         # The joint moves grow guard by guard, each time into one copy for each of that guard's options.
         targets[first], events[first] = cell, event
@@ -158,10 +166,12 @@ def _successors(
             choices = 0
             for column in range(_ONWARD, _BACK + 1):
                 pose = poses[now[guard], column]
-                if pose >= 0 and (column < _BACK or choices == 0) and blocked[poses[pose, _CELL]] != pair:
-                    may_collide |= wanted[poses[pose, _CELL]] == pair
-                    wanted[poses[pose, _CELL]] = pair
-                    options[choices] = pose
+                if pose < 0 or (column == _BACK and choices):
+                    continue
+                there = poses[pose, _CELL]
+                if there != cell and held[there] != run:
+                    may_collide |= wanted[there] == pair
+                    wanted[there], options[choices] = pair, pose
                     choices += 1
             if choices == 0:
                 options[0], choices = now[guard], 1
@@ -174,7 +184,7 @@ def _successors(
         if may_collide:
             count = _drop_collisions(targets, events, first, count, poses, strides)
         if count == 0:
-            targets[first], events[first], count = states[pair] - own + cell, event, 1
+            targets[first], events[first], count = shared + cell, event, 1
             for guard in range(guards):
                 events[first] |= _sees(poses, now[guard], row, col)
         first += count

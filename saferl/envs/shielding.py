@@ -50,9 +50,12 @@ def filtered_chances(
     chances, possible = own
     if shield.mode == "pre":
         allowed = shield.allowed(memory, state)
-        again = (chances * ~allowed).sum(axis=1, keepdims=True) * policy.chances(observations, allowed)
-        may_again = (possible & ~allowed).any(axis=1, keepdims=True) & policy.possible(observations, allowed)
-        return chances * allowed + again, (possible & allowed) | may_again
+        moved, reached = chances * allowed, possible & allowed
+        if (blocked := (possible & ~allowed).any(axis=1)).any():
+            second = take_rows(observations, blocked), allowed[blocked]
+            moved[blocked] += (chances - moved)[blocked].sum(axis=1, keepdims=True) * policy.chances(*second)
+            reached[blocked] |= policy.possible(*second)
+        return moved, reached
     rows, moved, reached = np.arange(len(chances)), np.zeros_like(chances), np.zeros_like(possible)
     for action in range(chances.shape[1]):
         taken = shield.correct(memory, state, np.full(len(rows), action))

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.extras
 def storm_value(model, query):
     import stormpy
 
-    return stormpy.model_checking(model, stormpy.parse_properties(query)[0])[model.initial_states[0]]
+    return stormpy.model_checking(model, stormpy.parse_properties(query)[0]).get_value(model.initial_states[0])
 
 
 def exported(result, folder):
