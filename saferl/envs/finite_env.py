@@ -14,7 +14,7 @@ from saferl.finite.model import FiniteModel
 OUTSIDE_INFO = ("action", "reward", "terminated")
 
 
-class FiniteEnv(gym.Env[Array, int]):
+class FiniteEnv(gym.Env[Array, Any]):
     """As in Gymnasium's toy-text environments, `s` is the state's number, and a reset or step draws one number."""
 
     def __init__(self, model: FiniteModel, observation_sizes: list[int], render_mode: str | None) -> None:

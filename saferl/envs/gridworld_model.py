@@ -140,7 +140,7 @@ def _successors(
     for pair in range(len(states)):
         if not shared <= states[pair] < shared + cells:
             rest = np.uint64(states[pair]) // np.uint64(cells)
-            run, shared = pair, np.int64(rest) * cells
+            run, shared = pair, int(np.int64(rest)) * cells
             for guard in range(guards):
                 now[guard] = rest % np.uint64(len(poses))
                 rest //= np.uint64(len(poses))

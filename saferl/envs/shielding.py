@@ -51,7 +51,7 @@ def filtered_chances(
     if shield.mode == "pre":
         allowed = shield.allowed(memory, state)
         moved, reached = chances * allowed, possible & allowed
-        if (blocked := (possible & ~allowed).any(axis=1)).any():
+        if len(blocked := np.flatnonzero((possible & ~allowed).any(axis=1))):
             second = take_rows(observations, blocked), allowed[blocked]
             moved[blocked] += (chances - moved)[blocked].sum(axis=1, keepdims=True) * policy.chances(*second)
             reached[blocked] |= policy.possible(*second)

@@ -63,7 +63,7 @@ def _read_table(env: Any) -> TableModel:
 
     signals = {"obs": np.arange(states, dtype=float)}
     if isinstance(env, FrozenLakeEnv):
-        signals |= {name: (env.desc.ravel() == mark).astype(float) for name, mark in (("hole", b"H"), ("goal", b"G"))}
+        signals |= {name: (np.ravel(env.desc) == mark).astype(float) for name, mark in (("hole", b"H"), ("goal", b"G"))}
     names = [f"action {action}" for action in range(actions)]
     return TableModel([Digit(1, signals)], names, outcomes, np.asarray(env.initial_state_distrib, np.float64))
 

@@ -79,9 +79,9 @@ def compare(
 
 def _measures(traces: Traces, formula: Formula) -> dict[str, Floats]:
     """Each has one entry an episode."""
-    measures = {"return": traces.total("reward"), "violation_rate": formula.evaluate(traces).violated * 1.0}
+    measures = {"return": traces.total("reward"), "violation_rate": formula.evaluate(traces).violated.astype(float)}
     if "caught" in traces.signals:
-        measures["caught_rate"] = (traces.total("caught") > 0) * 1.0
+        measures["caught_rate"] = (traces.total("caught") > 0).astype(float)
     if INTERVENED in traces.signals:
         measures["interventions"] = traces.total(INTERVENED)
     return measures
