@@ -24,16 +24,16 @@ class TrainingLog:
     def __init__(self, env: Environment) -> None:
         self._env = env
         self.state_of = env.state_of
-        self._signals = env.default_signals
-        self._readout = env.readout(self._signals)
-        self._episodes: list[Floats] = []
-        self._finished: list[bool] = []
+        self.signals = env.default_signals
+        self._readout = env.readout(self.signals)
+        #: For each recorded episode: a row for each signal, and whether it was finished.
+        self.episodes: list[tuple[Floats, bool]] = []
         self.steps = 0
         #: For each finished episode, recorded or not: the steps so far, and its return.
         self.returns: list[tuple[int, float]] = []
 
     def has_room(self) -> bool:
-        return self.steps * len(self._signals) <= MAX_VALUES
+        return self.steps * len(self.signals) <= MAX_VALUES
 
     def add(self, start: tuple[Any, Any], steps: list[tuple[Any, ...]], finished: bool) -> None:
         """`start` is (observation, state). A step is (action, state, *what Gymnasium's step returned)."""
@@ -47,13 +47,19 @@ class TrainingLog:
             terminated, truncated, infos, np.arange(1, len(steps) + 1), before, after,
         )  # fmt: skip
         at_start = self._readout.at_start(1, stack(env.observation_space, [start[0]]), first)
-        self._episodes.append(np.hstack([at_start, self._readout.after_step(transitions)]))
-        self._finished.append(finished)
+        self.episodes.append((np.hstack([at_start, self._readout.after_step(transitions)]), finished))
+
+    def add_rows(self, rows: Floats, finished: bool) -> None:
+        """An episode whose signals have been read already."""
+        if finished:
+            self.returns.append((self.steps, float(rows[self.signals.index("reward"), 1:].sum())))
+        if sum(recorded.size for recorded, _ in self.episodes) <= MAX_VALUES:
+            self.episodes.append((rows, finished))
 
     def traces(self) -> Traces:
-        episodes = [dict(zip(self._signals, rows, strict=True)) for rows in self._episodes]
+        episodes = [dict(zip(self.signals, rows, strict=True)) for rows, _ in self.episodes]
         traces = Traces.from_episodes(episodes, step_signals=self._env.step_signals)
-        return replace(traces, finished=np.array(self._finished))
+        return replace(traces, finished=np.array([finished for _, finished in self.episodes]))
 
 
 class Recorded(gym.Wrapper[Any, Any, Any, Any]):

@@ -15,12 +15,16 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from saferl.agents.factory import make_agent
+from saferl.agents.lagrangian import Constrained, WithCost
+from saferl.agents.lockstep import LockstepVecEnv
 from saferl.agents.masked_dqn import MaskedDQN, MaskedNormalize, WithMask
 from saferl.agents.recording import Recorded, TrainingLog
-from saferl.agents.settings import DqnSettings, PpoSettings
+from saferl.agents.resume import Session
+from saferl.agents.settings import DqnSettings, PpoLagrangianSettings, PpoSettings
 from saferl.agents.spaces import is_image
 from saferl.agents.training import (
     AGENT_FILE,
@@ -30,6 +34,7 @@ from saferl.agents.training import (
     Score,
     check_training,
     checkpoint_in,
+    for_training,
     needs_convolutions,
 )
 from saferl.core.errors import SafeRLError
@@ -39,6 +44,10 @@ from saferl.core.shield import Shield
 from saferl.core.trace_file import save_traces
 from saferl.envs.environment import Environment
 from saferl.envs.gym_simulator import GymEnv
+from saferl.envs.point_goal import SafetyEnvironment, is_twin
+
+#: The most training that an interruption loses.
+SAVE_SECONDS = 60.0
 
 
 def train(
@@ -50,40 +59,57 @@ def train(
     seed: int = 0,
     device: str = "cpu",
     shield: Shield | None = None,
+    resume: Path | None = None,
 ) -> History:
-    """Fills the existing `folder` with the best checkpoint, the training episodes and the history."""
+    """Fills the existing `folder` with the best checkpoint, the training episodes and the history.
+
+    A long training keeps its state in the file `resume`, and goes on from there if it finds one.
+    """
     masked = shield is not None and shield.mode == "pre"
     check_training(env, settings)
-    began, log = time.monotonic(), TrainingLog(env)
+    env, settings = for_training(env, settings)
+    began, session = time.monotonic(), Session(TrainingLog(env), folder)
     with (
         _failures_reported(env),
         _threads(torch.get_num_threads() if needs_convolutions(env.observation_space) else 1),
-        closing(_vector_env(env, settings, log, shield)) as vector,
+        closing(_vector_env(env, settings, session, seed, shield)) as vector,
         progress("agent: training steps", settings.steps) as advance,
     ):
         model = _algorithm(vector, settings, seed, device, masked)
         model.set_logger(Logger(None, []))
-        keeper = _Keeper(env, settings.eval_every, score, folder, advance)
-        model.learn(settings.steps, keeper, log_interval=None)  # type: ignore[arg-type]
-    best_step, best = keeper.best()
-    evaluations = [(step, each.mean_return) for step, each in keeper.scores.items()]
-    history = History(log.steps, time.monotonic() - began, best_step, best, log.returns, evaluations)
-    save_traces(log.traces(), folder / EPISODES_FILE)
+        if resume is not None and resume.exists():
+            session.restore(model, resume)
+            model.set_random_seed((seed * settings.envs + session.resumed_at) % (1 << 31))
+            advance(session.resumed_at)
+        keeper = _Keeper(env, settings.eval_every, score, session, resume, advance)
+        left = settings.steps - session.resumed_at
+        model.learn(left, keeper, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+    history = session.history(time.monotonic() - began, settings, "twin" if is_twin(env) else "real")
+    save_traces(session.log.traces(), folder / EPISODES_FILE)
     history.save(folder)
+    if resume is not None:
+        resume.unlink(missing_ok=True)
     return history
 
 
 def _vector_env(
-    env: Environment, settings: DqnSettings | PpoSettings, log: TrainingLog, shield: Shield | None
+    env: Environment, settings: DqnSettings | PpoSettings, session: Session, seed: int, shield: Shield | None
 ) -> VecEnv:
     with_mask = shield is not None and shield.mode == "pre" and isinstance(settings, DqnSettings)
 
     def make() -> GymEnv:
-        recorded = Recorded(env.make(), log)
+        instance = WithCost(env.make(), env) if isinstance(settings, PpoLagrangianSettings) else env.make()
+        recorded = Recorded(instance, session.log)
         trainable = _trainable(env.shielded(recorded, shield) if shield else recorded)
         return WithMask(trainable) if with_mask else trainable
 
-    vector = DummyVecEnv([make] * settings.envs)
+    vector: VecEnv
+    if isinstance(env, SafetyEnvironment) and env.in_lockstep:
+        vector = LockstepVecEnv(env, settings.envs, settings.steps, seed, session.log, shield)
+    else:
+        vector = DummyVecEnv([make] * settings.envs)
+    if isinstance(settings, PpoLagrangianSettings):
+        vector = Constrained(vector, settings, session.multiplier, env.max_steps)
     normalize = settings.normalize and not needs_convolutions(env.observation_space)
     return (MaskedNormalize if with_mask else VecNormalize)(vector, gamma=settings.gamma) if normalize else vector
 
@@ -119,6 +145,10 @@ def _algorithm(
         "device": device,
     }
     if isinstance(settings, PpoSettings):
+        if isinstance(vector.action_space, gym.spaces.Box):
+            shared["policy_kwargs"]["log_std_init"] = settings.log_std_init
+        if settings.anneal:
+            shared["learning_rate"] = LinearSchedule(settings.learning_rate, 0.0, 1.0)
         return (MaskablePPO if masked else PPO)(
             policy,
             vector,
@@ -152,22 +182,20 @@ class _Keeper(BaseCallback):
         env: Environment,
         every: int,
         score: Callable[[Policy], Score],
-        folder: Path,
+        session: Session,
+        resume: Path | None,
         advance: Callable[[float], None],
     ) -> None:
         super().__init__()
-        self.scores: dict[int, Score] = {}
         self._env = env
         self._every = every
         self._score = score
-        self._folder = folder
+        self._session = session
+        self._resume = resume
         self._advance = advance
-        self._last_step = 0
+        self._last_step = session.resumed_at
+        self._saved = time.monotonic()
         self._solved = False
-
-    def best(self) -> tuple[int, Score]:
-        """Of equal scores, the latest."""
-        return max(reversed(self.scores.items()), key=lambda item: item[1])
 
     def _on_step(self) -> bool:
         self._advance(self.training_env.num_envs)
@@ -176,6 +204,9 @@ class _Keeper(BaseCallback):
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps - self._last_step >= self._every:
             self._checkpoint()
+        if self._resume and not self._solved and time.monotonic() - self._saved >= SAVE_SECONDS:
+            self._session.save(self.model, self._resume)
+            self._saved = time.monotonic()
 
     def _on_training_end(self) -> None:
         if not self._solved:
@@ -188,11 +219,11 @@ class _Keeper(BaseCallback):
             self.model.save(candidate / AGENT_FILE)
             if (normalizer := self.model.get_vec_normalize_env()) is not None:
                 normalizer.save(str(candidate / STATISTICS_FILE))
-            self.scores[step] = self._score(make_agent(self._env, checkpoint_in(candidate)))
-            if self.best()[0] == step:
+            score = self._session.scores[step] = self._score(make_agent(self._env, checkpoint_in(candidate)))
+            if self._session.best_step == step:
                 for file in candidate.iterdir():
-                    shutil.copyfile(file, self._folder / file.name)
-        self._solved = self.scores[step].solved
+                    shutil.copyfile(file, self._session.folder / file.name)
+        self._solved = score.solved
 
 
 @contextmanager

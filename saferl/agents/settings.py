@@ -83,15 +83,40 @@ class PpoSettings(TrainingSettings):
     gae_lambda: float = 0.95
     clip_range: float = 0.2
     ent_coef: float = 0.0
+    #: The learning rate falls in a straight line, to zero at `steps`.
+    anneal: bool = False
+    #: The logarithm of the noise on continuous actions, at the start.
+    log_std_init: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_counts(self, "n_steps", "n_epochs")
+        require(abs(self.log_std_init) <= 10, "agent.log_std_init must lie between -10 and 10.")
         _check_fractions(self, "gae_lambda", "clip_range", "ent_coef")
         require(
             min(self.batch_size, self.n_steps * self.envs) >= 2,
             "agent.batch_size, and agent.n_steps times agent.envs, must be at least 2.",
         )
+
+
+@dataclass(frozen=True)
+class PpoLagrangianSettings(PpoSettings):
+    """PPO on the reward minus a multiple of the cost. A PID controller sets the multiplier."""
+
+    #: On the mean cost of an episode. The checkpoint kept is the best of those within it.
+    cost_limit: float = 25.0
+    #: The controller aims at this share of the limit, which leaves room for chance.
+    cost_aim: float = 0.8
+    #: Its gains on the relative excess of cost, on the sum of that over all rollouts, and on its rise.
+    kp: float = 0.02
+    ki: float = 0.005
+    kd: float = 0.02
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_fractions(self, "cost_aim")
+        for key in ("cost_limit", "kp", "ki", "kd"):
+            require(0 <= getattr(self, key) < math.inf, f"agent.{key} must be finite and not negative.")
 
 
 @dataclass(frozen=True)

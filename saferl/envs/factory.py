@@ -19,6 +19,8 @@ from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.model import Model
 from saferl.envs.mountaincar import MountainCarModel
 from saferl.envs.pendulum import PendulumModel
+from saferl.envs.point_goal import SafetyEnvironment
+from saferl.envs.point_goal_settings import PointGoalSettings
 from saferl.envs.settings import (
     ClassicSettings,
     EnvSettings,
@@ -37,8 +39,12 @@ _CLASSIC: dict[str, tuple[str, Callable[[], Model]]] = {
 _FINITE: dict[str, EnvSettings] = {"gridworld": GridworldSettings(), "watertank": WaterTankSettings()}
 
 
-def make_environment(settings: EnvSettings | SimulationSettings | str) -> Environment:
-    """A string is the name of a shipped environment or a Gymnasium id."""
+def make_environment(settings: EnvSettings | SimulationSettings | str, workers: int = 1) -> Environment:
+    """A string is the name of a shipped environment or a Gymnasium id. `workers` processes run Safety-Gymnasium."""
+    if settings == "point_goal":
+        settings = PointGoalSettings()
+    if isinstance(settings, PointGoalSettings):
+        return SafetyEnvironment(settings, workers)
     if isinstance(settings, str):
         settings = _FINITE.get(settings) or EXAMPLES.get(settings) or settings
     if isinstance(settings, SimulationSettings):

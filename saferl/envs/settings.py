@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from saferl.core.errors import require
+from saferl.envs.point_goal_settings import PointGoalSettings
 
 MAX_MAP_SIDE = 128
 
@@ -83,7 +84,7 @@ class WaterTankSettings:
         _check_time_limit(self.max_steps)
 
 
-EnvSettings: TypeAlias = ClassicSettings | GymSettings | GridworldSettings | WaterTankSettings
+EnvSettings: TypeAlias = ClassicSettings | GymSettings | GridworldSettings | WaterTankSettings | PointGoalSettings
 
 
 def _check_time_limit(max_steps: int | None) -> None:

@@ -6,6 +6,7 @@ from saferl.core.policy import Policy
 from saferl.core.result import Scope
 from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
+from saferl.envs.point_goal import is_twin
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 
@@ -31,7 +32,7 @@ class Loop:
             horizon=f"whole episodes{limit}" if horizon is None else f"{horizon} step{'s' * (horizon != 1)}",
             disturbances=str(self.disturbance),
             shield=self._describe_shield(),
-            dynamics="real, through its model" if compiled else "real",
+            dynamics="twin" if is_twin(self.env) else "real, through its model" if compiled else "real",
         )
 
     def _describe_shield(self) -> str:

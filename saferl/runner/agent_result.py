@@ -48,9 +48,21 @@ def training_result(policy: Policy, folder: Path, formula: Formula, cached: bool
         kept = f"After {history.steps:,} steps it"
     summary = (
         f"{'Took' if cached else 'Trained'} {policy.name}{' from the cache' * cached}: {_describe(policy)}. "
-        f"{kept} returns {best.mean_return:.5g} on separate seeds."
+        f"{kept} returns {best.mean_return:.5g} on separate seeds{' of the twin' * (history.dynamics == 'twin')}."
     )
     assumptions = []
+    if history.dynamics == "twin":
+        assumptions.append("It trained on the twin. No episode that this stage counts is real.")
+    if history.resumed_at:
+        assumptions.append(f"Its training was interrupted, and went on from step {history.resumed_at:,}.")
+    if best.mean_cost is not None and history.cost_limit is not None:
+        metrics |= {"eval_cost": best.mean_cost, "cost_limit": history.cost_limit, "within_limit": int(not best.excess)}
+        curves |= {"evaluation_cost": _curve(history.costs), "multiplier": _curve(history.multipliers)}
+        summary += f" Its mean cost there is {best.mean_cost:.3g}, against agent.cost_limit={history.cost_limit:g}."
+        if best.excess:
+            summary += (
+                " No checkpoint was clearly within the limit, so this is the nearest: raise agent.steps or agent.ki."
+            )
     if missing := formula.signals - traces.signals.keys():
         assumptions.append(f"Violations in training are not counted: {min(missing)} was not recorded.")
     else:
@@ -62,8 +74,12 @@ def training_result(policy: Policy, folder: Path, formula: Formula, cached: bool
         curves["cumulative_violations"] = _curve(np.column_stack([ends, np.cumsum(violated)]))
         summary += f" {violated.sum():,} of {len(traces):,} training episodes violated the spec."
         if (recorded := traces.steps.sum()) < history.steps:
-            assumptions.append(f"Violations are counted in the first {recorded:,} steps of training only.")
+            assumptions.append(
+                f"Violations are counted in {recorded:,} of the {history.steps:,} steps of training only."
+            )
     figures = {"training": partial(_plot, history, curves.get("cumulative_violations"))}
+    if history.costs:
+        figures["cost"] = partial(_plot_cost, history)
     return Result(summary, metrics=metrics, curves=curves, figures=figures, assumptions=assumptions)
 
 
@@ -99,4 +115,16 @@ def _plot(history: History, violations: Curve | None) -> "Figure":
         axes[1].set_ylim(0, max(1, violations.values[-1]) * 1.05)
     for panel in axes:
         panel.locator_params(axis="x", nbins=6)
+    return figure
+
+
+def _plot_cost(history: History) -> "Figure":
+    figure, (cost, multiplier) = new_figure(1, 2)
+    cost.plot(*np.transpose(history.costs), "-", color=UNDECIDED, label="checkpoints, on separate seeds")
+    cost.plot(history.best_step, history.best.mean_cost, "*", color=SAFE, markersize=15, label="kept")
+    cost.axhline(history.cost_limit or 0, color=UNSAFE, linestyle="--", label="limit")
+    cost.set(title="Cost in training", xlabel="environment steps", ylabel="mean cost of an episode")
+    multiplier.plot(*np.reshape(history.multipliers, (-1, 2)).T, color=NEUTRAL)
+    multiplier.set(title="Lagrange multiplier", xlabel="environment steps", ylabel="reward for one unit of cost")
+    figure.legend(loc="outside lower left", ncols=3, frameon=False)
     return figure

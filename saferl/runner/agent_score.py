@@ -6,12 +6,13 @@ from contextlib import closing
 import gymnasium as gym
 import numpy as np
 
-from saferl.agents.settings import TrainedSettings, TrainingSettings
-from saferl.agents.training import Score
+from saferl.agents.settings import PpoLagrangianSettings, TrainedSettings, TrainingSettings
+from saferl.agents.training import Score, for_training
 from saferl.core.expr import as_expr, var
 from saferl.core.policy import Policy
 from saferl.core.program import Program
 from saferl.core.shield import Shield
+from saferl.core.traces import Traces
 from saferl.envs.environment import Environment
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
@@ -29,6 +30,8 @@ _CLEARANCE = 3.0
 def make_score(
     env: Environment, settings: TrainedSettings, seed: int, workers: int | None, shield: Shield | None = None
 ) -> Callable[[Policy], Score]:
+    if isinstance(settings, TrainingSettings):
+        env, settings = for_training(env, settings)
     compiled = env.is_compiled(["reward"])
     episodes, target = _COMPILED_EPISODES if compiled else _REAL_EPISODES, _reward_threshold(env)
     if isinstance(settings, TrainingSettings):
@@ -37,9 +40,18 @@ def make_score(
 
     def score(policy: Policy) -> Score:
         loop = Loop(env, policy, shield=shield)
-        traces = rollout(
-            loop, episodes, seed=seed, stage="checkpoint", signals=["reward", "terminated"], workers=workers
-        )
+        signals = ["reward", "terminated", *["cost"] * isinstance(settings, PpoLagrangianSettings)]
+        traces = rollout(loop, episodes, seed=seed, stage="checkpoint", signals=signals, workers=workers)
+        if not isinstance(settings, PpoLagrangianSettings):
+            return by_return(policy, traces)
+        costs = traces.total("cost")
+        # The best of many checkpoints is partly a lucky one, so the limit must hold with a margin.
+        margin = 2 * costs.std(ddof=1) / np.sqrt(episodes) if episodes > 1 else 0.0
+        excess = max(0.0, float(costs.mean() + margin - settings.cost_limit))
+        plain = by_return(policy, traces)
+        return plain._replace(solved=plain.solved and not excess, mean_cost=float(costs.mean()), excess=excess)
+
+    def by_return(policy: Policy, traces: Traces) -> Score:
         ended, returns = traces.final("terminated") > 0, traces.total("reward")
         mean_return = float(returns.mean())
         if mean_return < target:

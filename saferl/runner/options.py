@@ -9,6 +9,7 @@ from saferl.agents import settings as agents
 from saferl.core.result import Result
 from saferl.envs import settings as envs
 from saferl.envs.logs_settings import LogsSettings
+from saferl.envs.point_goal_settings import PointGoalSettings
 from saferl.monitor.settings import MonitorSettings
 from saferl.runner import bounds_stages, finite_stages, smc_stages, stages
 from saferl.runner.context import Context
@@ -45,6 +46,7 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "gym": Option(envs.GymSettings, stages.prepare_environment),
         "gridworld": Option(envs.GridworldSettings, stages.prepare_environment),
         "watertank": Option(envs.WaterTankSettings, stages.prepare_environment),
+        "point_goal": Option(PointGoalSettings, stages.prepare_environment),
         "logs": Option(LogsSettings, smc_stages.prepare_logs),
     },
     "shield": {

@@ -12,6 +12,7 @@ from saferl.core.result import Result
 from saferl.envs.settings import EnvSettings
 from saferl.monitor.settings import MonitorSettings
 from saferl.runner.context import Context
+from saferl.runner.point_goal_stages import with_twin_gap
 from saferl.runner.settings import NEUTRAL_FORMULA
 from saferl.verify.settings import SamplingSettings, SmtSettings
 
@@ -19,10 +20,11 @@ from saferl.verify.settings import SamplingSettings, SmtSettings
 def prepare_environment(context: Context, settings: EnvSettings) -> None:
     from saferl.envs.factory import make_environment
     from saferl.rollout.noise import Noise
+    from saferl.rollout.workers import worker_count
     from saferl.spec.spec import make_spec
 
     require("agent" in context.experiment.choices, "This environment needs an agent, such as agent=random.")
-    context.env = make_environment(settings)
+    context.env = make_environment(settings, worker_count(context.workers))
     context.cleanup.callback(context.env.close)
     context.spec = make_spec(context.experiment.spec, context.env.signals)
     # Refuses disturbances that do not fit this environment.
@@ -52,6 +54,7 @@ def run_monitor(context: Context, settings: MonitorSettings) -> Result:
         result = monitor_traces(recording.traces, context.spec, recording.scope, settings)
         return replace(result, assumptions=[*recording.notes, *result.assumptions])
     result = monitor(context.loop, context.spec, settings, seed=context.seed, workers=context.workers)
+    result = with_twin_gap(result, context.loop, context.seed, context.workers)
     if context.experiment.has_requirement:
         return result
     note = f"No spec.formula was given, so {NEUTRAL_FORMULA} stands in. It says only that no time limit was reached."
