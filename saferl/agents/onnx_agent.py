@@ -186,6 +186,8 @@ def _network(graph: onnx.GraphProto, policy: OnnxPolicy, task: Task, probes: Bat
         not found.argmax or scores == spaces.flatdim(space),
         f"{policy.name} chooses by {scores} scores, which do not fit the actions of {task.name}, {space}.",
     )
+    if outputs.shape[1] != (1 if found.argmax else scores):
+        return None
     network = Network(found.layers, policy.statistics if isinstance(policy.statistics, Normalization) else None)
     ours = network.outputs(flatten(seen, probes))
     tolerance = 1e-4 * (1 + np.abs(ours).max(axis=1, keepdims=True))

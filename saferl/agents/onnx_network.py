@@ -11,6 +11,7 @@ from saferl.core.arrays import Array
 from saferl.core.network import Activation, Layer
 
 _ACTIVATIONS = {"Relu": Activation.RELU, "Tanh": Activation.TANH, "Sigmoid": Activation.SIGMOID}
+_STANDARD = ("", "ai.onnx")
 #: What a perceptron's scores may be made with. An ArgMax may follow them.
 OPERATORS = frozenset(
     {"Add", "Cast", "Constant", "Flatten", "Gemm", "Identity", "MatMul", "Reshape", "Sub", *_ACTIVATIONS}
@@ -30,7 +31,10 @@ def extract_perceptron(graph: onnx.GraphProto, source: str, output: str, inputs:
     for node in graph.node:
         if node.op_type == "Constant" and "value" in (attributes := _attributes(node)):
             constants[node.output[0]] = numpy_helper.to_array(attributes["value"])
-    chain = _chain(graph, source, output, set(constants))
+        # Torch stores equal weights once, and copies them so.
+        elif node.op_type == "Identity" and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+    chain = _chain(graph, source, output, constants)
     if chain is None:
         return None
     builder = _Builder(inputs)
@@ -40,17 +44,36 @@ def extract_perceptron(graph: onnx.GraphProto, source: str, output: str, inputs:
     return Perceptron(tuple(builder.layers), builder.argmax) if builder.layers else None
 
 
-def _chain(graph: onnx.GraphProto, source: str, output: str, constants: set[str]) -> list[onnx.NodeProto] | None:
+def _chain(
+    graph: onnx.GraphProto, source: str, output: str, constants: dict[str, Array]
+) -> list[onnx.NodeProto] | None:
     """The nodes from `source` to `output`, if each is a standard one with one input that is not a constant."""
     chain: list[onnx.NodeProto] = []
     for node in reversed(graph.node):
         if output in node.output:
-            varying = [name for name in node.input if name and name not in constants]
-            if len(varying) != 1 or node.domain not in ("", "ai.onnx"):
+            # Expand only repeats values, so where the number of outputs fits it does nothing. Torch puts one after
+            # the mean of a normal distribution.
+            data = node.input[:1] if node.op_type == "Expand" else node.input
+            varying = [name for name in data if name and name not in constants]
+            if len(varying) != 1 or node.domain not in _STANDARD:
                 return None
-            chain.append(node)
-            output = varying[0]
+            chain += [] if node.op_type == "Expand" else [node]
+            output = _logits(graph, varying[0], constants) if node.op_type == "ArgMax" else varying[0]
     return chain[::-1] if output == source else None
+
+
+def _logits(graph: onnx.GraphProto, scores: str, constants: dict[str, Array]) -> str:
+    """What `scores` is the softmax of, if anything, before torch's `x - logsumexp(x)`. Neither changes the order."""
+    makers = {(node.output[0], node.op_type): node for node in graph.node if node.domain in _STANDARD}
+    softmax = makers.get((scores, "Softmax"))
+    if softmax is None or _attributes(softmax).get("axis", -1) != -1:
+        return scores
+    shift = makers.get((softmax.input[0], "Sub"))
+    if shift is not None and (total := makers.get((shift.input[1], "ReduceLogSumExp"))) is not None:
+        axes = _attributes(total).get("axes", constants.get(total.input[-1], ()))
+        if list(axes) == [-1]:
+            return str(shift.input[0])
+    return str(softmax.input[0])
 
 
 class _Builder:

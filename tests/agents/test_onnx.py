@@ -101,3 +101,26 @@ def test_graphs_that_do_not_fit(noise_env, tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(SafeRLError, match="truncated"):
         make_agent(noise_env(FLAT, TORQUE), path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("algorithm", "actions"), [("PPO", Discrete(3)), ("PPO", TORQUE), ("SAC", TORQUE)])
+def test_torchs_export_of_stable_baselines3_becomes_a_network(noise_env, act, tmp_path, algorithm, actions):
+    import stable_baselines3
+    import torch
+
+    env, path, squashed = noise_env(FLAT, actions), tmp_path / "agent.onnx", algorithm == "SAC"
+    model = getattr(stable_baselines3, algorithm)("MlpPolicy", env.make(), policy_kwargs={"net_arch": [8, 8]}, seed=0)
+
+    class Deterministic(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.policy = model.policy.actor if squashed else model.policy
+
+        def forward(self, observation):
+            return self.policy(observation, deterministic=True)
+
+    torch.onnx.export(Deterministic(), torch.zeros(1, 3), path, opset_version=17, dynamo=False)
+    policy = make_agent(env, FileSettings(str(path), rescale=squashed))
+    assert policy.network is not None
+    np.testing.assert_allclose(act(policy, OBSERVATIONS), model.predict(OBSERVATIONS, deterministic=True)[0], atol=1e-5)
