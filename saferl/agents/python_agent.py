@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from saferl.agents.generators import find_generators, seed_generators
 from saferl.agents.spaces import Task
 from saferl.core.arrays import Array, Batch, map_batch
 from saferl.core.errors import SafeRLError, require
@@ -51,6 +52,7 @@ class _OneByOne(Policy):
         self.deterministic = deterministic
         self._new_actor = new_actor
         self._space = task.action_space
+        self._has_generators: bool | None = None
 
     def initial_memory(self, episodes: int) -> Array:
         with _reporting(self.name):
@@ -58,6 +60,8 @@ class _OneByOne(Policy):
 
     def act(self, observations: Batch, memory: Any, draws: Draws) -> tuple[Array, Array]:
         with _reporting(self.name):
+            if draws.step == 0:
+                self._seed(memory, draws)
             actions = [np.array(actor(_item(observations, row))) for row, actor in enumerate(memory)]
         shape = self._space.shape or ()
         size = int(np.prod(shape))
@@ -67,6 +71,14 @@ class _OneByOne(Policy):
                     f"The agent {self.name} returned {action.tolist()!r}, not an action in {self._space}."
                 )
         return np.array([action.reshape(shape) for action in actions]), memory
+
+    def _seed(self, actors: Array, draws: Draws) -> None:
+        # The search is slow in a large model, so it is repeated only where it finds something.
+        if self._has_generators is None:
+            self._has_generators = bool(find_generators(actors[0]))
+        if self._has_generators:
+            for actor, key in zip(actors, draws.keys.tolist(), strict=True):
+                seed_generators(find_generators(actor), key)
 
 
 class _Predictor:

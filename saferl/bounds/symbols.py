@@ -3,7 +3,7 @@
 import numpy as np
 
 from saferl.bounds.affine import Affine, linear_form
-from saferl.bounds.rounding import FLOAT64
+from saferl.bounds.rounding import FLOAT64, TINY
 from saferl.core.arrays import Floats
 
 
@@ -46,7 +46,7 @@ def absorb_radius(value: Affine, kept: int) -> Affine:
         return value
     errors = value.generators[kept:]
     sizes = np.abs(errors)
-    relative = sizes / (value.spread + value.radius)
+    relative = sizes / (value.spread + value.radius + TINY)
     order = np.argsort(relative.sum(axis=1) - relative.max(axis=1), axis=0)[:, None]
     radius = value.radius + np.take_along_axis(sizes, order[:kept], axis=0).sum(axis=0)
     fresh = np.eye(kept, len(radius))[:, :, None] * radius

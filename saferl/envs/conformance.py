@@ -1,6 +1,9 @@
 """Checks a model against the real environment. Proofs about a wrong model would be wrong, so a mismatch is refused."""
 
 import copy
+import math
+import random
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +16,9 @@ from saferl.envs.model import ModelGraph
 
 RESETS = 64
 STEPS = 512
+_UNIFORM_RESETS = 1024
+# The chance that one test of `uniform_start` refuses resets that are uniform.
+_FALSE_ALARM = 1e-9
 # Above the rounding of an environment that computes in float32, far below any slip in an equation.
 _TOLERANCE = 1e-5
 
@@ -25,6 +31,8 @@ def check_model(model: ModelGraph, env: gym.Env[Any, Any], cost_key: str | None)
     """
     try:
         _check_resets(model, env)
+        if model.source.uniform_start:
+            _check_uniform(model, env)
         return _check_steps(model, env, cost_key)
     except SafeRLError:
         raise
@@ -44,10 +52,36 @@ def _check_resets(model: ModelGraph, env: gym.Env[Any, Any]) -> None:
             raise _mismatch(model, f"in the state {state.tolist()} the real observation is {observation}")
 
 
+def _check_uniform(model: ModelGraph, env: gym.Env[Any, Any]) -> None:
+    """Simulation draws such starts itself, so every rate would be about the wrong distribution."""
+    states = []
+    for seed in range(_UNIFORM_RESETS):
+        env.reset(seed=seed)
+        states.append(model.source.get_state(env))
+    wide = model.start.radius > 0
+    shares = (np.array(states) - model.start.low)[:, wide] / (2 * model.start.radius[wide])
+    ordered, surprise = np.sort(shares, axis=0), math.log(2 / _FALSE_ALARM) / _UNIFORM_RESETS
+    # The DKW band, the chance of an empty end, and Hoeffding's bound on products that lie in [-1/4, 1/4].
+    band = math.sqrt(surprise / 2)
+    uneven = np.abs(ordered - np.linspace(0, 1, _UNIFORM_RESETS)[:, None]) > band
+    padded = np.maximum(ordered[0], 1 - ordered[-1]) > surprise
+    linked = np.abs(np.triu((shares - 0.5).T @ (shares - 0.5), 1)) / _UNIFORM_RESETS > band / 2
+    for index in np.flatnonzero(wide)[uneven.any(axis=0) | padded | linked.any(axis=0)]:
+        raise _mismatch(
+            model,
+            f"it sets uniform_start, but resets do not draw {model.state_names[index]} uniformly and independently "
+            "from its start range",
+        )
+
+
+def compared_signals(model: ModelGraph) -> list[str]:
+    """Those that the real environment yields too. Reward and cost come last."""
+    optional = [name for name in ("reward", "cost") if name in model.after_step]
+    return [*model.state_names, *model.observation_names, "terminated", "truncated", *optional]
+
+
 def _check_steps(model: ModelGraph, env: gym.Env[Any, Any], cost_key: str | None) -> Floats:
-    names = [*model.state_names, *model.observation_names, "terminated", "truncated"]
-    names += ["reward"] if "reward" in model.after_step else []
-    names += ["cost"] if "cost" in model.after_step and cost_key is not None else []
+    names = [name for name in compared_signals(model) if name != "cost" or cost_key is not None]
     generator = np.random.default_rng(0)
     actions = copy.deepcopy(env.action_space)
     actions.seed(0)
@@ -64,16 +98,36 @@ def _check_steps(model: ModelGraph, env: gym.Env[Any, Any], cost_key: str | None
         position += 1
         action = actions.sample()
         inputs.append(np.concatenate([model.source.get_state(env), np.ravel(action), [position]]))
+        before = _random_state(env)
         observation, reward, terminated, truncated, info = env.step(action)
+        # However rarely chance changes a step, a proof would then be wrong. No sample could rule that out.
+        if _random_state(env) != before:
+            raise _mismatch(
+                model,
+                "a step draws random numbers, and a model has none. Take the noise out of the environment, and "
+                "state it as a disturbance",
+            )
         values = [*model.source.get_state(env), *np.ravel(observation), terminated, truncated]
         values += [reward] if "reward" in names else []
         values += [info[cost_key]] if "cost" in names and cost_key is not None else []
         real.append(values)
         if terminated or truncated:
             position = 0
+    return compare_steps(model, names, np.array(inputs), np.array(real, np.float64))
 
-    predicted = Program(model.step_inputs, [model.after_step[name] for name in names])(np.array(inputs).T).T
-    seen = np.array(real, np.float64)
+
+def _random_state(env: gym.Env[Any, Any]) -> object:
+    """Changes with a draw from the environment's generator, or from a global one."""
+    own = getattr(env.unwrapped.np_random, "bit_generator", None)
+    return repr(own and own.state), np.random.get_state(legacy=False)["state"]["pos"], random.getstate()  # noqa: NPY002
+
+
+def compare_steps(model: ModelGraph, names: Sequence[str], inputs: Floats, seen: Floats) -> Floats:
+    """A row for each step: the model's `step_inputs`, and the real values of `names`, which begin with the state.
+
+    Returns the largest difference in each state variable.
+    """
+    predicted = Program(model.step_inputs, [model.after_step[name] for name in names])(inputs.T).T
     for index, column in np.argwhere(~_close(predicted, seen)):
         given = ", ".join(f"{name}={value:.6g}" for name, value in zip(model.step_inputs, inputs[index], strict=True))
         raise _mismatch(

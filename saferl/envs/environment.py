@@ -3,8 +3,9 @@
 import copy
 import hashlib
 import inspect
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from saferl.core.arrays import Array, Floats, Keys
 from saferl.core.errors import SafeRLError, did_you_mean, require
+from saferl.core.program import Program
 from saferl.core.shield import Shield
 from saferl.envs.conformance import check_model
 from saferl.envs.finite_simulator import FiniteSimulator, RealFiniteSimulator, state_of
@@ -29,6 +31,11 @@ from saferl.finite.model import FiniteModel
 _PROBE_STEPS = 200
 # Images would otherwise fill memory and files with one signal a pixel. A formula can still name any of them.
 _MAX_DEFAULT_COMPONENTS = 256
+#: Why no interval holds for an environment that `carries_over`.
+DEPENDENT_EPISODES = (
+    "The episodes are not independent: the environment carries something over from one to the next, such as a random "
+    "generator with a fixed seed, a counter or running statistics. Draw from self.np_random; clear the rest in reset."
+)
 
 
 class Environment:
@@ -58,18 +65,23 @@ class Environment:
             "MultiDiscrete or MultiBinary.",
         )
         self.max_steps = time_limit(instance)
-        #: Changes whenever the environment's settings or code do. Caches are keyed on it.
-        self.fingerprint = _fingerprint(identity or name, instance)
         self.observation_names = component_names("obs", self.observation_space)
         self.action_names = component_names("action", self.action_space)
 
-        entries = _probe_info(instance, name)
+        entries, behaviour = _probe(instance, name)
+        repeatable = _probe(instance, name)[1] == behaviour
+        #: True if new instances act alike, yet the seed does not fix an episode: then episodes depend on each other.
+        self.carries_over = not repeatable and _fresh_behaviour(make, name) == behaviour
         self.model: ModelGraph | None = None
         #: The largest difference seen between the model and the real environment, for each state variable.
         self.model_error: Floats = np.zeros(0)
         if model is not None:
             self.model = trace_model(model, self.observation_space, self.action_space, self.max_steps)
             self.model_error = check_model(self.model, instance, cost_key if cost_key in entries else None)
+        # Code can hide anywhere, as in a function that a wrapper is given, so what the environment does counts too.
+        known = (identity or name, cost_key, _model_identity(self.model), behaviour if repeatable else None)
+        #: Changes whenever the environment's settings, code or model do. Caches and checkpoints are keyed on it.
+        self.fingerprint = _fingerprint(repr(known), instance)
         self.finite, self._why_not_finite = _find_finite(instance, self.model, cost_key)
         self._pool.give_back([instance])
 
@@ -144,7 +156,7 @@ class Environment:
     def state_of(self, instance: GymEnv) -> Array:
         """Its state variables: none without a model, and in a finite one the state's number."""
         if self.finite is not None:
-            return state_of([instance])[0]
+            return np.asarray(state_of([instance])[0])
         return self.model.source.get_state(instance) if self.model else np.zeros(0)
 
     def is_compiled(self, signals: Iterable[str]) -> bool:
@@ -213,15 +225,29 @@ def _fingerprint(identity: str, instance: GymEnv) -> str:
     return digest.hexdigest()
 
 
-def _probe_info(instance: GymEnv, name: str) -> dict[str, InfoPath]:
-    """The numeric entries of `info` in the first steps of a random agent."""
+def _model_identity(model: ModelGraph | None) -> object:
+    if model is None:
+        return None
+    instructions = Program(model.step_inputs, list(model.after_step.values())).instructions
+    return instructions, model.start.low.tolist(), model.start.high.tolist(), model.source.uniform_start
+
+
+def _fresh_behaviour(make: Callable[[], GymEnv], name: str) -> str:
+    with closing(make()) as instance:
+        return _probe(instance, name)[1]
+
+
+def _probe(instance: GymEnv, name: str) -> tuple[dict[str, InfoPath], str]:
+    """The numeric entries of `info` in the first steps of a random agent, and a digest of all else in those steps."""
+    digest = hashlib.sha256()
     actions = copy.deepcopy(instance.action_space)
     actions.seed(0)
     entries: dict[str, InfoPath] = {}
     try:
         instance.reset(seed=0)
         for _ in range(_PROBE_STEPS):
-            _, _, terminated, truncated, info = instance.step(actions.sample())
+            observation, reward, terminated, truncated, info = instance.step(actions.sample())
+            digest.update(pickle.dumps((observation, reward, terminated, truncated)))
             entries.update(numeric_entries(info))
             if terminated or truncated:
                 instance.reset()
@@ -230,4 +256,4 @@ def _probe_info(instance: GymEnv, name: str) -> dict[str, InfoPath]:
             f"{name} raised {type(error).__name__} under random actions: {error}. "
             "Check it with gymnasium.utils.env_checker.check_env."
         ) from error
-    return entries
+    return entries, digest.hexdigest()

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from saferl.core.counterexample import Counterexample
 from saferl.core.errors import require
 from saferl.core.progress import progress
@@ -13,14 +15,15 @@ from saferl.core.result import Result, Scope, Verdict
 from saferl.core.shield import INTERVENED
 from saferl.core.trace_file import save_traces
 from saferl.core.traces import Traces
-from saferl.envs.environment import Environment
+from saferl.envs.environment import DEPENDENT_EPISODES, Environment
 from saferl.monitor import plots, report
 from saferl.monitor.findings import MAIN, MAX_TRACE_BYTES, SUMS, Findings, Sample, examine
 from saferl.monitor.settings import MonitorSettings
+from saferl.rollout.agreement import check_agreement
 from saferl.rollout.batch import simulated_signals
 from saferl.rollout.engine import stream
 from saferl.rollout.loop import Loop
-from saferl.rollout.replay import confirm
+from saferl.rollout.replay import confirm, confirm_actions
 from saferl.spec.spec import Spec
 
 STAGE = "monitor"
@@ -39,23 +42,33 @@ def monitor(
     """Run episodes and judge each by every formula of the spec."""
     check_monitor(loop.env, spec)
     signals = _recorded_signals(loop.env, spec) + [INTERVENED] * (loop.shield is not None)
+    if compiled := loop.env.is_compiled(simulated_signals(loop, signals)):
+        check_agreement(loop)
     findings, sample = _run(loop, spec, settings, signals, seed, workers)
-    scope = loop.scope(compiled=loop.env.is_compiled(simulated_signals(loop, signals)))
-    result = _describe(findings, sample, spec, settings, scope)
+    result = _describe(findings, sample, spec, settings, loop.scope(compiled=compiled))
     counterexamples = _confirmed(loop, spec, findings, settings.counterexamples, seed)
+    counterexamples = counterexamples or _confirmed_by_actions(loop, spec, sample, settings.counterexamples, seed)
+    seen = bool(findings.outcomes[MAIN].violated.any())
     if counterexamples:
         ending = "A violation was replayed in the real environment."
-    elif findings.outcomes[MAIN].violated.any():
+    elif seen and not compiled:
         ending = (
-            "None of the violations tried came again in the real environment. Check that the environment and the "
-            "agent depend on nothing but their seed, or raise monitor.counterexamples to try more."
+            "They happened in the real environment, but none came again in a replay: the environment depends on more "
+            "than its seed."
+        )
+    elif seen:
+        ending = (
+            "None of the violations tried came again in the real environment. Check the model, or raise "
+            "monitor.counterexamples to try more."
         )
     else:
         ending = f"{_NO_PROOF}: choose a verifier for a proof, or smc for a statistical guarantee."
+    if loop.env.carries_over:
+        ending += f" Do not trust the interval. {DEPENDENT_EPISODES}"
     return replace(
         result,
         summary=f"{result.summary} {ending}",
-        verdict=Verdict.VIOLATED if counterexamples else Verdict.UNKNOWN,
+        verdict=Verdict.VIOLATED if counterexamples or (seen and not compiled) else Verdict.UNKNOWN,
         counterexamples=counterexamples,
     )
 
@@ -97,6 +110,18 @@ def _run(
 def _confirmed(loop: Loop, spec: Spec, findings: Findings, count: int, seed: int) -> list[Counterexample]:
     episodes = findings.columns["episode"][findings.outcomes[MAIN].violated][: count * _TRIES_A_COUNTEREXAMPLE]
     replays = (confirm(loop, spec.formula, key) for key in episode_keys(seed, STAGE, episodes).tolist())
+    return list(islice(filter(None, replays), count))
+
+
+def _confirmed_by_actions(loop: Loop, spec: Spec, sample: Sample, count: int, seed: int) -> list[Counterexample]:
+    if not set(loop.env.action_names) <= sample.traces.signals.keys():
+        return []
+    places = np.flatnonzero(sample.violated)[: count * _TRIES_A_COUNTEREXAMPLE]
+    keys = episode_keys(seed, STAGE, sample.traces.episodes[places]).tolist()
+    replays = (
+        confirm_actions(loop, spec.formula, key, sample.traces.select([place]))
+        for key, place in zip(keys, places, strict=True)
+    )
     return list(islice(filter(None, replays), count))
 
 

@@ -22,7 +22,16 @@ def confirm(
 ) -> Counterexample | None:
     """Run the episode of this key in the real environment, agent in the loop. None unless it violates `formula`."""
     signals = list(dict.fromkeys([*loop.env.default_signals, *sorted(formula.signals)]))
-    trace = _run_one(loop, key, start, signals, horizon)
+    return _if_violating(formula, key, start, _run_one(loop, key, start, signals, horizon))
+
+
+def confirm_actions(loop: Loop, formula: "Formula", key: int, simulated: Traces) -> Counterexample | None:
+    """Like `confirm`, but with the actions of one simulated episode, for an agent that may not repeat them."""
+    trace = replay(loop, Counterexample(formula.text, -1, key, None, simulated))
+    return _if_violating(formula, key, None, trace)
+
+
+def _if_violating(formula: "Formula", key: int, start: Floats | None, trace: Traces) -> Counterexample | None:
     evaluation = formula.evaluate(trace)
     if evaluation.satisfied[0] or not evaluation.decided[0]:
         return None

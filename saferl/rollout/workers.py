@@ -1,7 +1,9 @@
 """An ordered, lazy map over all cores, in which the calling process works too."""
 
 import os
+import random
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -11,6 +13,7 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
+import numpy as np
 
 Job = TypeVar("Job")
 Output = TypeVar("Output")
@@ -118,7 +121,13 @@ def _ignore_interrupts() -> None:
 
 @lru_cache(maxsize=1)
 def _unpack(payload: bytes) -> Any:
-    return cloudpickle.loads(payload)
+    function = cloudpickle.loads(payload)
+    # A user's module may seed the global generators as it is imported, and workers would then repeat each other.
+    random.seed()
+    np.random.seed()  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.seed()
+    return function
 
 
 def _prepare(payload: bytes, folder: str) -> None:

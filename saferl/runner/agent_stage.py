@@ -21,7 +21,6 @@ from saferl.agents.settings import (
 )
 from saferl.agents.training import TRAINING_VERSION, check_training, checkpoint_in, resolve_device
 from saferl.core.policy import Policy
-from saferl.core.program import Program
 from saferl.core.result import Result
 from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
@@ -92,8 +91,7 @@ def _trained(
 ) -> ObtainedAgent:
     algorithm = {DqnSettings: "dqn", PpoSettings: "ppo", QLearningSettings: "q_learning"}[type(settings)]
     label = re.sub(r"[^A-Za-z0-9]+", "_", env.name)[:60] + f"-{algorithm}-v{TRAINING_VERSION}"
-    # The model supplies signals to the record of training, and simulates the episodes that choose the checkpoint.
-    key = (env.fingerprint, env.signals, _model_identity(env), replace(settings, deterministic=True), seed, device)
+    key = (env.fingerprint, env.signals, replace(settings, deterministic=True), seed, device)
     train = partial(_train, env, settings, seed, device, workers, shield)
     folder, cached = cached_folder(cache, label, (*key, shield.fingerprint) if shield else key, train)
     source = checkpoint_in(folder, settings.deterministic)
@@ -118,10 +116,3 @@ def _train(
         from saferl.agents.sb3_training import train
 
         train(env, settings, score, folder, seed=seed, device=device, shield=shield)
-
-
-def _model_identity(env: Environment) -> object:
-    if (model := env.model) is None:
-        return None
-    instructions = Program(model.step_inputs, list(model.after_step.values())).instructions
-    return instructions, model.start.low.tolist(), model.start.high.tolist(), model.source.uniform_start

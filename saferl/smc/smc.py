@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from saferl.core.arrays import Floats, Ints
+from saferl.core.errors import require
 from saferl.core.progress import progress
 from saferl.core.result import Result
 from saferl.core.shield import INTERVENED
 from saferl.core.trace_file import save_traces
 from saferl.core.traces import Traces
-from saferl.envs.environment import Environment
+from saferl.envs.environment import DEPENDENT_EPISODES, Environment
+from saferl.rollout.agreement import check_agreement
 from saferl.rollout.batch import simulated_signals
 from saferl.rollout.engine import stream
 from saferl.rollout.loop import Loop
@@ -50,6 +52,8 @@ def smc(
         trackers = checkpoint.resumed(settings.resume, trackers, studied())
     signals = [signal for one in properties for signal in one.signals]
     signals += loop.env.default_signals if settings.keep_traces else ()
+    if compiled := loop.env.is_compiled(simulated_signals(loop, signals)):
+        check_agreement(loop)
     run = _Run(trackers, settings)
     ending = run.follow(
         partial(
@@ -64,9 +68,7 @@ def smc(
     )
 
     findings = [Finding.of(one, run.finished) for one in run.trackers]
-    result = make_result(
-        findings, settings, loop.scope(compiled=loop.env.is_compiled(simulated_signals(loop, signals))), ending
-    )
+    result = make_result(findings, settings, loop.scope(compiled=compiled), ending)
     files: dict[str, Callable[[Path], object]] = {
         checkpoint.FILE: lambda path: checkpoint.save(run.trackers, studied(), path)
     }
@@ -81,6 +83,7 @@ def smc(
 
 
 def _properties(env: Environment, spec: Spec, settings: SmcSettings) -> tuple[Property, ...]:
+    require(not env.carries_over, f"smc cannot give an interval for {env.name}. {DEPENDENT_EPISODES}")
     return make_properties(spec, settings, Source((*env.signals, INTERVENED), env.default_signals, env.max_steps))
 
 

@@ -13,6 +13,7 @@ from saferl.bounds.graph import enclose
 from saferl.bounds.linearization import Linearizer
 from saferl.core import ops
 from saferl.core.arrays import Bools, Floats
+from saferl.core.errors import require
 from saferl.core.expr import var
 from saferl.core.network import Layer
 from saferl.core.policy import Policy
@@ -49,6 +50,10 @@ class Controller:
             self.actions = range(int(self.space.start), int(self.space.start + self.space.n))
         #: True if every action must be covered, whatever the observation.
         self.free = not policy.deterministic or (self.discrete and problem.noise.action is not None)
+        require(
+            self.free or self.discrete or self.space.dtype in (np.float32, np.float64),
+            f"Proofs do not cover the rounding of actions to {self.space.dtype}. Use Discrete actions or a float Box.",
+        )
         self.network = None if self.free else policy.network
         self.program = None if self.free or self.network is not None else policy.program
         self.linearizer = None if self.network is None else Linearizer(self.network.layers)

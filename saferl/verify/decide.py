@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from saferl.bounds import affine
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.progress import progress
 from saferl.core.result import Verdict
+from saferl.rollout.agreement import EPISODES, check_agreement
 from saferl.rollout.loop import Loop
 from saferl.rollout.problem import Problem
 from saferl.verify.branch import BranchAndBound, Doubt
@@ -54,6 +56,8 @@ class BoundsDecider:
 
     def decide(self, regions: Sequence[Region], deadline: float) -> list[Finding]:
         boxes = [region.box for region in regions]
+        fractions = np.random.default_rng(self._seed).random((EPISODES, self.stepper.dimensions))
+        check_agreement(self._loop, np.concatenate([box.at(fractions) for box in boxes]), self._problem.horizon)
         self._falsifier = Falsifier(self._loop, self._problem.formula, boxes, self._problem.horizon, self._seed)
         self._deadline = deadline
         self._reasons: dict[int, str] = {}
@@ -118,8 +122,18 @@ class Decider(BoundsDecider):
         if self._settings.presolve:
             return super()._bound(regions)
         horizon = self._problem.horizon or 0
+        self.unfinished = self._may_owe(horizon)
         doubts = [Doubt(index, region.box, (ANY_ACTION,) * horizon, horizon) for index, region in enumerate(regions)]
         return np.array([self._open[doubt.region] and self._refute(doubt) for doubt in doubts], bool)
+
+    def _may_owe(self, horizon: int) -> bool:
+        """Without bounds, only the formula can tell whether something falls due after the horizon."""
+        problem = self._problem
+        anything = [affine.interval(0.0, 1.0)] * len(problem.automaton.atoms)
+        modes, unfinished = np.array([problem.modes.initial]), np.zeros(1, bool)
+        for _position in range(problem.automaton.first_position, horizon + 1):
+            modes, _, unfinished = problem.modes.read(modes, anything)
+        return bool(unfinished[0]) and horizon != problem.env.max_steps
 
     def _refute(self, doubt: Doubt) -> bool:
         """True if Z3 shows that there is no such trace."""

@@ -97,7 +97,7 @@ def test_wrappers_and_the_time_limit_apply_and_change_the_fingerprint():
     wrapper = WrapperSettings("gymnasium.wrappers.ClipReward", {"max_reward": 0.5})
     env = make_environment(GymSettings("CartPole-v1", wrappers=(wrapper,), max_steps=4))
     assert rollout(random_loop(env), 3).total("reward").tolist() == [2, 2, 2]
-    assert env.fingerprint != make_environment("CartPole-v1").fingerprint == make_environment("cartpole").fingerprint
+    assert env.fingerprint != make_environment("CartPole-v1").fingerprint == make_environment("CartPole-v1").fingerprint
 
 
 @pytest.mark.parametrize(

@@ -117,13 +117,14 @@ def test_no_violation_is_no_proof(loop):
     assert "first_violation_mean" not in result.metrics
 
 
-def test_a_violation_that_does_not_come_again_is_unknown():
-    rewards = itertools.chain([-1.0] * 202, itertools.repeat(1.0))
+def test_a_violation_in_the_real_environment_counts_even_if_it_does_not_come_again():
+    rewards = itertools.repeat(1.0)
     env = Environment(
         lambda: gym.wrappers.TransformReward(gym.make("CartPole-v1", max_episode_steps=1), lambda _: next(rewards))
     )
+    rewards = itertools.chain([-1.0] * 2, itertools.repeat(1.0))
     result = monitor(Loop(env, Balance()), make_spec("G(reward > 0)"), MonitorSettings(episodes=4), workers=1)
-    assert (result.verdict, result.metrics["violations"]) == (Verdict.UNKNOWN, 2)
+    assert (result.verdict, result.metrics["violations"], result.counterexamples) == (Verdict.VIOLATED, 2, [])
     assert "came again" in result.summary
     assert "cost_mean" not in result.metrics
 

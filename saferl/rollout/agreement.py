@@ -1,0 +1,32 @@
+"""Checks a model where the agent goes. Random actions, which test it first, seldom get that far or last that long."""
+
+import numpy as np
+
+from saferl.core.arrays import Floats
+from saferl.core.random import Draws, episode_keys
+from saferl.envs.conformance import compare_steps, compared_signals
+from saferl.rollout.batch import run_batch
+from saferl.rollout.loop import Loop
+
+EPISODES = 8
+_MOST_STEPS = 2000
+
+
+def check_agreement(loop: Loop, starts: Floats | None = None, horizon: int | None = None) -> None:
+    """Runs a few episodes in the real environment, and refuses a model that mispredicts any of their steps."""
+    model = loop.env.model
+    if model is None:
+        return
+    episodes = np.arange(EPISODES if starts is None else len(starts))
+    keys, names = episode_keys(0, "agreement", episodes), compared_signals(model)
+    traces = run_batch(
+        loop, keys, episodes, [*names, *model.action_names, "step"], starts=starts,
+        horizon=min(horizon or _MOST_STEPS, _MOST_STEPS), real=True,
+    )  # fmt: skip
+    after = np.flatnonzero(traces.positions)
+    states = np.column_stack([traces[name][after - 1] for name in model.state_names])
+    if loop.noise.push is not None:
+        pushes = np.array([loop.noise.pushes(Draws(keys, step)) for step in range(traces.steps.max())])
+        states += pushes[traces.positions[after] - 1, np.repeat(episodes, traces.steps)]
+    inputs = np.column_stack([states, *(traces[name][after] for name in (*model.action_names, "step"))])
+    compare_steps(model, names, inputs, np.column_stack([traces[name][after] for name in names]))

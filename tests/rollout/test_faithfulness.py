@@ -1,0 +1,197 @@
+"""Slips in a user's model, environment or agent that would otherwise end in a wrong proof, rate or interval."""
+
+import itertools
+import random
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from saferl.agents.python_agent import python_policy
+from saferl.core.errors import SafeRLError
+from saferl.core.network import BoxHead, Layer, Network
+from saferl.core.result import Verdict
+from saferl.envs.environment import Environment
+from saferl.monitor.monitor import monitor
+from saferl.monitor.settings import MonitorSettings
+from saferl.rollout import workers
+from saferl.rollout.agreement import check_agreement
+from saferl.rollout.engine import rollout
+from saferl.rollout.loop import Loop
+from saferl.rollout.settings import Disturbance
+from saferl.smc.settings import FixedSettings
+from saferl.smc.smc import smc
+from saferl.spec.spec import make_spec
+from saferl.verify.settings import SmtSettings
+from saferl.verify.smt import verify_smt
+from tests.builders import Line, LineModel, PlainPolicy, line, linear_policy
+
+RIGHT = linear_policy([0.0], bias=1.0)
+
+
+def limited(kind, model=None, steps=60, **keys):
+    return Environment(lambda: gym.wrappers.TimeLimit(kind(), steps), model=model, **keys)
+
+
+class Slope(Line):
+    """Speeds up beyond 40, where random actions never get."""
+
+    def step(self, action):
+        self.stride = 5.0 if self.state[0] > 40 else 1.0
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    "analyse",
+    [
+        lambda loop, spec: monitor(loop, spec, MonitorSettings(episodes=4)),
+        lambda loop, spec: smc(loop, spec, FixedSettings(episodes=4)),
+        lambda loop, spec: verify_smt(loop, spec, SmtSettings(horizon=60)),
+    ],
+)
+def test_a_model_that_is_wrong_only_where_the_agent_goes_is_refused(analyse):
+    model = LineModel()
+    model.reward = lambda *_: 0.0
+    loop = Loop(limited(Slope, model), RIGHT)
+    assert rollout(loop, 1, real=True)["x"].max() > 70
+    with pytest.raises(SafeRLError, match="does not match"):
+        analyse(loop, make_spec("G(x < 70)"))
+
+
+def test_a_right_model_passes_under_disturbances():
+    check_agreement(Loop(line(edge=9), RIGHT, Disturbance(push=0.5, action=0.5, observation=0.1)))
+
+
+@pytest.mark.parametrize("source", [lambda env: env.np_random, lambda _: np.random, lambda _: random])
+def test_a_model_of_an_environment_with_rare_gusts_is_refused(source):
+    class Gusty(Line):
+        def step(self, action):
+            self.state = self.state + 9 * (source(self).random() < 1e-7)
+            return super().step(action)
+
+    with pytest.raises(SafeRLError, match="draws random numbers"):
+        limited(Gusty, LineModel())
+
+
+def test_actions_that_are_rounded_to_integers_get_no_proof():
+    class Geared(Line):
+        action_space = gym.spaces.Box(0, 1, (1,), np.int64)
+
+        def step(self, action):
+            return super().step(action[0])
+
+    class GearedModel(LineModel):
+        def step(self, state, action):
+            return super().step(state, action[0])
+
+    loop = Loop(
+        limited(Geared, GearedModel()), PlainPolicy(Network((Layer([[0]], [0.9]),), head=BoxHead([0.0], [1.0])))
+    )
+    assert rollout(loop, 1, horizon=2, real=True)["x"].min() < -1
+    with pytest.raises(SafeRLError, match="rounding of actions"):
+        verify_smt(loop, make_spec("G(x > -1)"), SmtSettings(falsify=False))
+
+
+@pytest.mark.parametrize(("deadline", "owed"), [(2, False), (20, True)])
+def test_z3_alone_also_says_what_falls_due_after_the_horizon(deadline, owed):
+    spec = make_spec(f"G(x < 3) & F[0,{deadline}](x > 1.5 + 5 * {int(owed)})")
+    result = verify_smt(Loop(line(), RIGHT), spec, SmtSettings(horizon=2, presolve=False))
+    assert (result.verdict, "falls due" in result.summary) == (Verdict.PROVED, owed)
+
+
+def test_uniform_start_must_be_true():
+    class Peaked(Line):
+        def reset(self, **keys):
+            super().reset(**keys)
+            self.state = self.np_random.triangular(-0.25, 0, 0.25, 1)
+            return self.state.astype(np.float32), {}
+
+    model = LineModel()
+    model.uniform_start = True
+    limited(Line, model)
+    with pytest.raises(SafeRLError, match="uniform_start"):
+        limited(Peaked, model)
+    model.start = {"x": (-0.27, 0.27)}
+    with pytest.raises(SafeRLError, match="uniform_start"):
+        limited(Line, model)
+
+
+def test_the_fingerprint_follows_the_model_the_cost_key_and_what_wrappers_do():
+    class Costly(Line):
+        def step(self, action):
+            return *super().step(action)[:4], {"heat": 0.0, "wear": 0.0}
+
+    class Lenient(LineModel):
+        def cost(self, state, action, next_state):
+            return next_state[0] > 99
+
+    def shaped(bonus):
+        return limited(lambda: gym.wrappers.TransformReward(Line(), lambda reward: reward + bonus)).fingerprint
+
+    assert shaped(1) == shaped(1) != shaped(2)
+    assert limited(Line, LineModel()).fingerprint != limited(Line, Lenient()).fingerprint
+    assert limited(Costly, cost_key="heat").fingerprint != limited(Costly, cost_key="wear").fingerprint
+
+
+@pytest.mark.parametrize("seed", [42, None])
+def test_an_environment_whose_instances_repeat_each_other_gets_no_interval(seed):
+    class OwnGenerator(Line):
+        def __init__(self):
+            super().__init__()
+            self.generator = np.random.default_rng(seed)
+
+        def step(self, action):
+            return super().step(self.generator.integers(2))
+
+    loop, spec = Loop(limited(OwnGenerator, steps=5), RIGHT), make_spec("G(obs[0] < 2)")
+    assert ("not independent" in monitor(loop, spec, MonitorSettings(episodes=4)).summary) == (seed is not None)
+    if seed is None:
+        assert smc(loop, spec, FixedSettings(episodes=4)).metrics["sound"] == 1
+    else:
+        with pytest.raises(SafeRLError, match="not independent"):
+            smc(loop, spec, FixedSettings(episodes=4))
+
+
+class Coin:
+    def __init__(self, make=np.random.default_rng):
+        self.parts = {"generator": make(0)}
+
+    def __call__(self, observation):
+        return self.parts["generator"].random() < 0.5
+
+
+SHARED = np.random.default_rng(0)
+
+
+def shared_coin(observation):
+    return SHARED.random() < 0.5
+
+
+@pytest.mark.parametrize("agent", [Coin, Coin(random.Random), Coin(np.random.RandomState).__call__, shared_coin])
+def test_an_agents_own_generator_gives_independent_episodes_that_follow_the_seed(agent):
+    env = line(max_steps=1)
+    loop = Loop(env, python_policy(env, agent, "coin", deterministic=False))
+    first, second = (rollout(loop, 400, workers=1).final("action") for _ in range(2))
+    assert 0.4 < first.mean() < 0.6
+    np.testing.assert_array_equal(first, second)
+
+
+def test_workers_do_not_share_global_generators():
+    draws = set()
+    for payload in map(cloudpickle.dumps, range(2)):
+        random.seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        workers._unpack(payload)
+        draws |= {random.random(), np.random.random()}  # noqa: NPY002
+    assert len(draws) == 4
+
+
+def test_a_violation_by_an_agent_that_does_not_repeat_itself_is_replayed_by_its_actions():
+    model = LineModel()
+    model.reward = lambda *_: 0.0
+    env, calls = limited(Line, model, steps=1), itertools.count()
+    # Only its tenth action, which falls among the monitored episodes, goes right.
+    loop = Loop(env, python_policy(env, lambda _: next(calls) == 9, "fickle"))
+    result = monitor(loop, make_spec("G(x < 0.5)"), MonitorSettings(episodes=12), workers=1)
+    assert (result.verdict, len(result.counterexamples)) == (Verdict.VIOLATED, 1)
