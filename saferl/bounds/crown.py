@@ -6,6 +6,7 @@ then replaced by the line that its factor's sign calls for, down to the inputs (
 Alpha-CROWN improves the slopes by gradient ascent (Xu et al., ICLR 2021).
 """
 
+import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,7 @@ from saferl.bounds.linear import Inputs, Linear, LinearBounds, weigh
 from saferl.bounds.linearization import activation_error
 from saferl.bounds.relaxation import Slopes, activate, relax
 from saferl.bounds.rounding import FLOAT64, MAX32, TINY, layer_error
+from saferl.bounds.spreads import spreads
 from saferl.core.network import Activation, Layer
 
 Method = Literal["interval", "crown", "alpha"]
@@ -23,6 +25,7 @@ Method = Literal["interval", "crown", "alpha"]
 # Numbers in the largest tensor of one pass, and in a block of the inner loops, which should stay in cache.
 _PASS = {"cpu": 1 << 17, "cuda": 1 << 27}
 _BLOCK = {"cpu": 1 << 16, "cuda": 1 << 27}
+_GRADIENT = {"cpu": 1 << 20, "cuda": 1 << 25}
 _ALPHA_STEPS = 20
 _ALPHA_RATE = 0.3
 _ALPHA_DECAY = 0.88
@@ -96,9 +99,11 @@ class Crown(LinearBounds):
     def below(self, inputs: Inputs, rows: Tensor) -> Linear:
         count = len(inputs.center)
         rows = rows.expand(count, -1, -1)
-        # Gradients keep every block of a pass in memory.
-        most_rows = self._widest if self.method == "alpha" else 0
-        size = max(1, _PASS[self.device.type] // (self._widest * (rows.shape[1] + most_rows)))
+        size = max(1, _PASS[self.device.type] // (self._widest * max(1, rows.shape[1])))
+        if self.method == "alpha":
+            # Gradients keep every block of a pass in memory.
+            kept = self._widest if len(self._layers) > 3 else inputs.center.shape[2]
+            size = max(1, min(size, _GRADIENT[self.device.type] // (self._widest * kept)))
         bound = self._optimise if self.method == "alpha" else self._plain
         parts = [bound(inputs.part(slice(at, at + size)), rows[at : at + size]) for at in range(0, count or 1, size)]
         return parts[0] if len(parts) == 1 else Linear(*map(torch.cat, zip(*parts, strict=True)))
@@ -175,19 +180,13 @@ class Crown(LinearBounds):
         sums = inputs.center @ first.weight.T
         center = band.offset.addcmul(band.slope, sums) @ second.weight.T + second.bias
         gap = band.error.addcmul(band.flare, sums) @ second.absolute.T
-        directions, lengths = first.weight.T.contiguous().expand(len(sums), -1, -1), inputs.radius
+        directions, lengths = first.weight.T.contiguous()[None], inputs.radius
         if inputs.generators is not None:
-            directions = torch.cat([directions, inputs.generators @ first.weight.T], 1)
+            directions = torch.cat([directions.expand(len(sums), -1, -1), inputs.generators @ first.weight.T], 1)
             lengths = torch.cat([lengths, lengths.new_ones(len(sums), 1, inputs.generators.shape[1])], 2)
-        size = self._block_size(2 * directions.shape[1])
-        slopes = torch.stack([band.slope, band.flare]).split(size, 1)
-        weights = torch.stack([second.weight.T, second.absolute.T])
-        down, up = [], []
-        for direction, length, slope in zip(directions.split(size), lengths.split(size), slopes, strict=True):
-            shared, apart = torch.bmm((direction * slope).flatten(1, 2), weights).view(2, *direction.shape[:2], -1)
-            down.append(torch.bmm(length, (shared - apart).abs_()))
-            up.append(torch.bmm(length, (shared + apart).abs_()))
-        return center - gap - torch.cat(down), center + gap + torch.cat(up)
+        slopes, weights = torch.stack([band.slope, band.flare]), torch.stack([second.weight.T, second.absolute.T])
+        down, up = spreads(directions, lengths, slopes, weights, self._block_size(2 * directions.shape[1]))
+        return center - gap - down, center + gap + up
 
     def _deep_sums(self, inputs: Inputs, bands: Sequence[_Band], low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
         """By substitution. A ReLU whose sign is already known gains nothing by it."""
@@ -221,6 +220,8 @@ class Crown(LinearBounds):
         slopes = [each.repeat(1, 1, 1 + rows.shape[1], 1).requires_grad_() for each in starts]
         moments = [(torch.zeros_like(each), torch.zeros_like(each)) for each in slopes]
         for step in range(1, _ALPHA_STEPS + 1):
+            if time.monotonic() > self.deadline:
+                break
             relaxed = self._relax(inputs, [Slopes(*each[:, :, :1]) for each in slopes])
             own = [neurons.band(Slopes(*each[:, :, 1:])) for neurons, each in zip(relaxed.neurons, slopes, strict=True)]
             found = self._conclude(relaxed, own, rows)

@@ -73,6 +73,7 @@ class InputSplitting:
     @torch.no_grad()
     def run(self, deadline: float) -> Ending:
         """At most until `time.monotonic()` passes `deadline`."""
+        self._crown.deadline = deadline
         cases = torch.arange(len(self._low), device=self._crown.device)
         queue = _Boxes(cases, self._low, self._high, self._low.new_zeros(len(cases)))
         stuck = False

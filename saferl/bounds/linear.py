@@ -59,6 +59,8 @@ class LinearBounds(ABC):
     """Whatever finds linear lower bounds on a network's outputs, and what follows from those."""
 
     device: torch.device
+    #: Once `time.monotonic()` has passed this, slopes are no longer optimised: the bounds are plain CROWN's.
+    deadline = np.inf
 
     @abstractmethod
     def below(self, inputs: Inputs, rows: Tensor) -> Linear:

@@ -1,5 +1,6 @@
 """Network bounds by auto_LiRPA, in a worker process. They are plain float32 results, with no rounding margin."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,6 +29,8 @@ ENVIRONMENT = SideEnvironment(
 )
 METHODS = {"interval": "IBP", "crown": "CROWN", "alpha": "CROWN-Optimized"}
 _TIMEOUT = 600.0
+# auto_LiRPA keeps (boxes, neurons, neurons) tensors. This many numbers in one of them make a call.
+_CALL = 1 << 22
 
 
 def start_worker(python: Path | str | None = None) -> Worker:
@@ -41,14 +44,19 @@ class Lirpa(LinearBounds):
 
     def __init__(self, worker: Worker, layers: Sequence[Layer], method: Method = "crown") -> None:
         self.device = torch.device("cpu")
-        self._worker, self._method = worker, METHODS[method]
+        self._worker, self._method = worker, method
+        self._boxes_a_call = max(1, _CALL // max(max(layer.weight.shape) for layer in layers) ** 2)
         arrays = {
             f"{name}{index}": getattr(layer, name) for index, layer in enumerate(layers) for name in ("weight", "bias")
         }
-        self.version = worker.call("load", activations=[layer.activation.name for layer in layers], **arrays)["version"]
+        worker.call("load", activations=[layer.activation.name for layer in layers], **arrays)
 
     def below(self, inputs: Inputs, rows: Tensor) -> Linear:
         low, high = (inputs.center - inputs.reach)[:, 0], (inputs.center + inputs.reach)[:, 0]
-        values = {"low": low, "high": high, "rows": rows.expand(len(low), -1, -1)}
-        reply = self._worker.call("below", method=self._method, **{k: v.float().numpy() for k, v in values.items()})
+        parts = (torch.split(each.float(), self._boxes_a_call) for each in (low, high, rows.expand(len(low), -1, -1)))
+        return Linear(*map(torch.cat, zip(*map(self._call, *parts), strict=True)))
+
+    def _call(self, low: Tensor, high: Tensor, rows: Tensor) -> Linear:
+        method = METHODS["crown" if self._method == "alpha" and time.monotonic() > self.deadline else self._method]
+        reply = self._worker.call("below", method=method, low=low.numpy(), high=high.numpy(), rows=rows.numpy())
         return Linear(self.tensor(reply["weights"]), self.tensor(reply["offsets"]))

@@ -14,7 +14,8 @@ _MODULES = {"RELU": "ReLU", "TANH": "Tanh", "SIGMOID": "Sigmoid"}
 
 
 class Service:
-    def __init__(self) -> None:
+    def __init__(self, **options: bool) -> None:
+        self._options = options
         # On import it turns warnings on, and reports on its own dependencies. Users can do nothing about either.
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             import auto_LiRPA  # noqa: F401
@@ -31,8 +32,8 @@ class Service:
             linear.load_state_dict({"weight": weight, "bias": bias})
             modules += [linear, *([getattr(torch.nn, _MODULES[activation])()] if activation in _MODULES else [])]
         example = torch.zeros(1, modules[0].in_features)
-        self.model = auto_LiRPA.BoundedModule(torch.nn.Sequential(*modules), example, device="cpu")
-        return {"version": auto_LiRPA.__version__}
+        self.model = auto_LiRPA.BoundedModule(torch.nn.Sequential(*modules), example, self._options, device="cpu")
+        return {}
 
     def compute(self, low: Any, high: Any, rows: Any, method: str, **options: Any) -> Any:
         import torch
@@ -57,7 +58,8 @@ class Service:
 
 
 def _start() -> Calls:
-    service = Service()
+    # With sparse slopes, CROWN-Optimized fails on a shape mismatch for some batches.
+    service = Service(sparse_features_alpha=False, sparse_spec_alpha=False)
     return {"load": service.load, "below": service.below}
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from saferl.bounds.crown import Crown
+from saferl.bounds.linear import LinearBounds
 from saferl.bounds.lirpa import Lirpa, start_worker
 from saferl.core.device import choose_device
 from saferl.core.errors import require
@@ -118,15 +119,22 @@ class _Certifier:
 
     def decide(self, regions: Sequence[Region], deadline: float) -> list[Finding]:
         if self.peer is None:
-            return self.own.decide(regions, deadline)
-        findings = self.peer.decide(regions, deadline - (1 - _PEER_SHARE) * (deadline - time.monotonic()))
+            return _decide(self.own, regions, deadline)
+        findings = _decide(self.peer, regions, deadline - (1 - _PEER_SHARE) * (deadline - time.monotonic()))
         claimed = [index for index, finding in enumerate(findings) if finding.verdict is Verdict.PROVED]
         self.peer_proofs += len(claimed)
-        checked = self.own.decide([regions[index] for index in claimed], deadline) if claimed else []
+        checked = _decide(self.own, [regions[index] for index in claimed], deadline) if claimed else []
         for index, finding in zip(claimed, checked, strict=True):
             reason = f"auto_LiRPA's bounds prove it, but saferl's do not confirm that, since {finding.reason}"
             findings[index] = replace(finding, reason=reason) if finding.verdict is Verdict.UNKNOWN else finding
         return findings
+
+
+def _decide(decider: BoundsDecider, regions: Sequence[Region], deadline: float) -> list[Finding]:
+    # The search looks at the clock only between batches, and optimising one batch can take minutes.
+    if isinstance(bounds := decider.stepper.controller.bounds, LinearBounds):
+        bounds.deadline = deadline
+    return decider.decide(regions, deadline)
 
 
 def _describe_radii(trials: Sequence[Trial]) -> list[str]:

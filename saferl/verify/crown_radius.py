@@ -89,9 +89,10 @@ def plot_radii(trials: Sequence[Trial], horizon: int | None) -> "Figure":
     for level, (verdict, colour) in enumerate(_COLOURS.items()):
         radii = [radius for radius, finding in trials if finding.verdict is verdict]
         panel.scatter(radii, [level] * len(radii), s=55, color=colour, edgecolors="white", zorder=3)
+    title = f"Verdict against radius, {horizon} steps"
     if certified := certified_radius(trials):
-        panel.axvline(certified, color=SAFE, linestyle="--", label=f"largest certified: {certified:.4g}")
-        panel.legend(frameon=False, loc="upper left")
+        panel.axvline(certified, color=SAFE, linestyle="--")
+        title += f": certified up to {certified:g}"
     panel.set_yticks(range(len(_COLOURS)), list(map(str, _COLOURS)))
-    panel.set(xscale="log", xlabel="radius", ylim=(-0.5, 2.5), title=f"Verdict against radius ({horizon} steps)")
+    panel.set(xscale="log", xlabel="radius", ylim=(-0.5, 2.5), title=title)
     return figure

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from saferl.bounds.crown import Crown
-from saferl.bounds.input_splitting import Cases, Ending, InputSplitting
+from saferl.bounds.input_splitting import Ending, InputSplitting
 from saferl.core.arrays import Floats
 from saferl.core.device import choose_device
 from saferl.core.plotting import SAFE, UNSAFE, new_figure
@@ -63,10 +63,8 @@ def verify_vnnlib(settings: VnnlibSettings, *, seed: int = 0, device: str = "aut
 
 
 def decide(instance: Instance, crown: Crown, deadline: float, seed: int = 0) -> Answer:
-    began, query, size = time.monotonic(), instance.query, instance.network.inputs
-    witness = _Witness(instance)
-    cases = Cases(*query.outer, query.factors[..., size:], query.factors[..., :size], query.limits)
-    search = InputSplitting(crown, cases, witness.accept, seed)
+    began, witness = time.monotonic(), _Witness(instance)
+    search = InputSplitting(crown, instance.query.relaxed, witness.accept, seed)
     ending = search.run(deadline)
     verdict = Verdict.PROVED if ending is Ending.REFUTED else Verdict.VIOLATED if witness.values else Verdict.UNKNOWN
     reason = (witness.obstacle or _REASONS[ending]) if verdict is Verdict.UNKNOWN else ""

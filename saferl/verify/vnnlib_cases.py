@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from saferl.bounds.input_splitting import Cases
 from saferl.core.arrays import Floats
 from saferl.core.errors import require
 from saferl.verify.vnnlib_property import Case, Constraint, Property
@@ -20,12 +21,10 @@ class Query(NamedTuple):
     """The cases whose input box is not empty."""
 
     exact: Sequence[Case]
-    #: Shape (2, cases, inputs): the float32 corners nearest to each box, outside it and inside it.
-    outer: Floats
+    #: With boxes rounded outwards and limits rounded up.
+    relaxed: Cases
+    #: The boxes rounded inwards, of shape (low or high, cases, inputs).
     inner: Floats
-    #: The constraints that are no part of the box: `factors @ [inputs, outputs] <= limits`, with limits rounded up.
-    factors: Floats
-    limits: Floats
 
 
 def make_query(found: Property) -> Query:
@@ -49,7 +48,8 @@ def make_query(found: Property) -> Query:
             for name, factor in constraint.factors:
                 factors[index, row, int(name[2:]) + (found.inputs if name[0] == "Y" else 0)] = factor
     outer, inner = np.array([box for _, box in boxes]).transpose(1, 2, 0, 3)
-    return Query([case for case, _ in boxes], outer, inner, factors, limits)
+    relaxed = Cases(outer[0], outer[1], factors[..., found.inputs :], factors[..., : found.inputs], limits)
+    return Query([case for case, _ in boxes], relaxed, inner)
 
 
 def _is_bound(constraint: Constraint) -> bool:

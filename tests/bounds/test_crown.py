@@ -8,6 +8,7 @@ from saferl.bounds import affine
 from saferl.bounds.crown import Crown
 from saferl.bounds.lirpa import Lirpa, start_worker
 from saferl.bounds.relaxation import Slopes, activate, relax
+from saferl.bounds.spreads import spreads
 from saferl.core.network import Activation, Layer, Network
 from tests.builders import random_layers
 
@@ -89,6 +90,22 @@ def test_an_affine_form_follows_the_network_at_every_symbol_value(method, device
     assert np.all(np.abs(values - form.center - np.tensordot(symbols, form.generators, 1)) <= form.radius)
 
 
+@settings(max_examples=60)
+@given(seed=seeds, exponents=st.lists(st.sampled_from([-45, -20, 0, 0, 0, 12]), min_size=4, max_size=4))
+def test_spreads_in_float32_are_never_below_those_in_float64(seed, exponents):
+    rng = np.random.default_rng(seed)
+    shapes = (5, 7, 30), (5, 1, 7), (2, 5, 1, 30), (2, 30, 6)
+    directions, lengths, slopes, weights = (
+        torch.tensor(rng.normal(size=shape) * 10.0**exponent) for shape, exponent in zip(shapes, exponents, strict=True)
+    )
+    lengths, slopes = lengths.abs(), slopes.clamp(-1, 1)
+    shared, apart = torch.einsum("bkn,sbxn,snm->sbkm", directions, slopes, weights)
+    exact = torch.stack([lengths @ (shared - apart).abs(), lengths @ (shared + apart).abs()])
+    found = torch.stack(spreads(directions, lengths, slopes, weights, 2))
+    assert (found >= exact).all()
+    assert any(exponents) or torch.allclose(found, exact, rtol=1e-3)
+
+
 def textbook_crown(layers, low, high, rows):
     """The lower bound of a ReLU network on one box, by full substitution for every neuron."""
     ranges, enters = [], (low, high)
@@ -130,6 +147,9 @@ def test_each_method_is_tighter_than_the_one_before(activation):
     plain, crown, alpha = (np.diff(Crown(layers, each).bounds(*box, np.eye(2)), axis=0) for each in METHODS)
     assert np.all(alpha <= crown + 1e-12)
     assert alpha.mean() < 0.99 * crown.mean() < 0.7 * plain.mean()
+    late = Crown(layers, "alpha")
+    late.deadline = 0.0
+    np.testing.assert_allclose(np.diff(late.bounds(*box, np.eye(2)), axis=0), crown)
 
 
 @pytest.mark.parametrize("method", METHODS)

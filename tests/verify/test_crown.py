@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from saferl.bounds.crown import Crown
 from saferl.bounds.linear import Linear
 from saferl.core.errors import SafeRLError
-from saferl.core.network import Activation
+from saferl.core.network import Activation, Layer, Network
 from saferl.core.random import episode_keys
 from saferl.envs.factory import make_environment
 from saferl.rollout.batch import run_batch
@@ -19,7 +19,7 @@ from saferl.spec.spec import make_spec
 from saferl.verify import crown
 from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.falsify import Falsifier
-from tests.builders import balancer, line, linear_policy, random_policy
+from tests.builders import PlainPolicy, balancer, line, linear_policy, random_policy
 
 HOMING = linear_policy([-1.0])
 
@@ -70,7 +70,10 @@ def test_a_violation_replays_and_smaller_boxes_are_still_certified(cartpole):
 
 
 def test_loose_bounds_and_time_outs_are_unknown_and_name_the_setting(cartpole):
-    loop, formula = Loop(cartpole, balancer()), "G(abs(theta) <= 0.1)"
+    gains = np.array([0.1, 0.25, 3.5, 1.0])
+    layers = Layer(np.eye(4), np.ones(4), Activation.TANH), Layer(np.eye(4), -np.tanh(np.ones(4)))
+    policy = PlainPolicy(Network((*layers, Layer([0 * gains, gains], [0, 0]))))
+    loop, formula = Loop(cartpole, policy), "G(abs(theta) <= 0.07)"
     loose = verify(loop, formula, method="interval", splits=0)
     assert loose.verdict == "unknown" and "verifier.splits" in loose.summary
     late = verify(loop, formula, timeout=1e-6, rounds=3)

@@ -199,8 +199,6 @@ def test_the_competition_s_verdicts_with_and_without_counterexamples(shared_data
     assert verify_vnnlib(given).tables["verdicts"].to_numpy().tolist() == expected.to_numpy().tolist()
     # A search that finds counterexamples first would hide bounds that exclude them.
     for instance, verdict in zip(check_vnnlib(given), expected["verdict"], strict=True):
-        query, size = instance.query, instance.network.inputs
-        cases = Cases(*query.outer, query.factors[..., size:], query.factors[..., :size], query.limits)
         if verdict == "sat":
-            search = InputSplitting(Crown(instance.network.layers), cases, lambda *_: False)
+            search = InputSplitting(Crown(instance.network.layers), instance.query.relaxed, lambda *_: False)
             assert search.run(time.monotonic() + 0.02) is not Ending.REFUTED
