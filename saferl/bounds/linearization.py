@@ -15,6 +15,9 @@ from saferl.bounds.rounding import ACTIVATION32, FLOAT64, MAX32, layer_error
 from saferl.core.arrays import Floats
 from saferl.core.network import Activation, Layer
 
+# Sets bounded together: few enough for a layer's arrays to stay in cache.
+_CHUNK = 384
+
 ACTIVATIONS: dict[Activation, lines.Rule] = {
     Activation.RELU: lines.relu,
     Activation.TANH: lines.tanh,
@@ -77,6 +80,12 @@ class Linearizer:
 
     def enclose(self, inputs: Affine, rows: Floats) -> Affine:
         """`rows @ outputs`, of shape (rows, batch), over the symbols of `inputs`."""
+        batch = inputs.center.shape[1]
+        if batch <= _CHUNK:
+            return self._enclose(inputs, rows)
+        return affine.concatenate([self._enclose(inputs[:, i : i + _CHUNK], rows) for i in range(0, batch, _CHUNK)])
+
+    def _enclose(self, inputs: Affine, rows: Floats) -> Affine:
         with np.errstate(all="ignore"):
             bounds = self.layer_bounds(inputs)
             factors = rows[:, :, None]

@@ -9,14 +9,11 @@ from saferl.verify.vnnlib_settings import VnnlibSettings
 
 def prepare_crown(context: Context, settings: CrownSettings) -> None:
     from saferl.verify.crown import check_crown
-    from saferl.verify.refusals import check_policy, refuse_shield
 
     context.require_formula("verifier=crown")
-    refuse_shield("shield" in context.experiment.choices)
     check_crown(context.env, context.spec, context.experiment.disturbance, settings)
     choose_device(context.experiment.run.device)
-    if context.agent:
-        check_policy(context.agent.policy)
+    context.require_white_box()
 
 
 def run_crown(context: Context, settings: CrownSettings) -> Result:

@@ -77,6 +77,14 @@ class Context:
         if self.agent:
             write_mlflow_model(self.agent, self.env, path)
 
+    def require_white_box(self) -> None:
+        """Refuses a shield or an agent that bounds cannot look into, before either is made or trained."""
+        from saferl.verify.refusals import check_policy, refuse_shield
+
+        refuse_shield("shield" in self.experiment.choices)
+        if self.agent:
+            check_policy(self.agent.policy)
+
     def require_formula(self, user: str) -> None:
         require(
             self.experiment.has_requirement,

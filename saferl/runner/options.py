@@ -11,7 +11,7 @@ from saferl.envs import settings as envs
 from saferl.envs.logs_settings import LogsSettings
 from saferl.envs.point_goal_settings import PointGoalSettings
 from saferl.monitor.settings import MonitorSettings
-from saferl.runner import bounds_stages, finite_stages, smc_stages, stages
+from saferl.runner import bounds_stages, finite_stages, reach_stages, shield_stages, smc_stages, stages
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
 from saferl.shield import settings as shields
@@ -19,6 +19,7 @@ from saferl.smc import settings as smc
 from saferl.verify import settings as verifiers
 from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.exact_settings import ExactSettings
+from saferl.verify.reach_settings import CertificateSettings, ReachSettings
 from saferl.verify.vnnlib_settings import VnnlibSettings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -50,8 +51,11 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "logs": Option(LogsSettings, smc_stages.prepare_logs),
     },
     "shield": {
-        "game": Option(shields.GameSettings, finite_stages.prepare_shield, finite_stages.run_shield),
-        "probabilistic": Option(shields.ProbabilisticSettings, finite_stages.prepare_shield, finite_stages.run_shield),
+        "game": Option(shields.GameSettings, shield_stages.prepare_game, shield_stages.run_game),
+        "probabilistic": Option(shields.ProbabilisticSettings, shield_stages.prepare_finite, shield_stages.run_finite),
+        "predictive": Option(
+            shields.PredictiveSettings, shield_stages.prepare_predictive, shield_stages.run_predictive
+        ),
     },
     "agent": {
         "dqn": Option(agents.DqnSettings, stages.prepare_training, stages.run_agent),
@@ -75,6 +79,8 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
             VnnlibSettings, bounds_stages.prepare_vnnlib, bounds_stages.run_vnnlib, "every VNN-LIB query is unsat"
         ),
         "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
+        "reach": Option(ReachSettings, reach_stages.prepare_reach, reach_stages.run_reach),
+        "certificate": Option(CertificateSettings, reach_stages.prepare_reach, reach_stages.run_certificate),
         "exact": Option(ExactSettings, finite_stages.prepare_exact, finite_stages.run_exact),
     },
     "smc": {

@@ -78,13 +78,11 @@ def run_sampling(context: Context, settings: SamplingSettings) -> Result:
 
 
 def prepare_smt(context: Context, settings: SmtSettings) -> None:
-    from saferl.verify.refusals import check_policy
     from saferl.verify.smt import check_smt
 
     context.require_formula("verifier=smt")
     check_smt(context.env, context.spec, context.experiment.disturbance, settings)
-    if context.agent:
-        check_policy(context.agent.policy)
+    context.require_white_box()
 
 
 def run_smt(context: Context, settings: SmtSettings) -> Result:

@@ -9,12 +9,12 @@ import numpy as np
 
 from saferl.bounds import affine
 from saferl.bounds.affine import Affine
-from saferl.bounds.graph import enclose
+from saferl.bounds.graph import enclose, enclose_all
 from saferl.bounds.linearization import Linearizer
 from saferl.core import ops
 from saferl.core.arrays import Bools, Floats
 from saferl.core.errors import require
-from saferl.core.expr import var
+from saferl.core.expr import Op, var
 from saferl.core.network import Layer
 from saferl.core.policy import Policy
 from saferl.core.program import Program
@@ -68,12 +68,17 @@ class Controller:
 
     def choices(self, observation: Sequence[Affine], symbols: int, batch: int) -> list[Choice]:
         if self.program is not None:
-            (action,) = enclose(self.program, observation)
+            values, (output,) = enclose_all(self.program, observation), self.program.outputs
+            action = values[output]
             # An action outside the space is an error in the real loop, so it must not simply vanish here.
             invalid = ~((action.low >= self.actions[0]) & (action.high <= self.actions[-1]))
             invalid |= np.ceil(action.low) > action.high
             return [
-                Choice(value, np.broadcast_to(invalid | (action.low <= value) & (value <= action.high), batch), ())
+                Choice(
+                    value,
+                    np.broadcast_to(invalid | (action.low <= value) & (value <= action.high), batch),
+                    _needed_for(self.program, values, output, value),
+                )
                 for value in self.actions
             ]
         pairs = list(combinations(range(len(self.actions)), 2))
@@ -112,3 +117,15 @@ class Controller:
         if self.network is None:
             raise TypeError("The agent has no network.")
         return affine.stack(enclose(self.network.input_program, observation), symbols, batch)
+
+
+def _needed_for(program: Program, values: Sequence[Affine], position: int, result: int) -> list[Affine]:
+    """What cannot be negative where a comparison, or a choice between two constants by one, gives `result`."""
+    op, args, _ = program.instructions[position]
+    if op is Op.WHERE and all(program.instructions[arg].op is Op.CONST for arg in args[1:]):
+        if_true, if_false = (program.instructions[arg].value == result for arg in args[1:])
+        return _needed_for(program, values, args[0], int(if_true)) if if_true != if_false else []
+    if op not in (Op.LT, Op.LE) or result not in (0, 1):
+        return []
+    gap = affine.subtract(values[args[1]], values[args[0]])
+    return [] if gap.generators is None else [gap if result else affine.negate(gap)]

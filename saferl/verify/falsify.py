@@ -34,13 +34,13 @@ class Falsifier:
         self.found: dict[int, Counterexample] = {}
         self.episodes = 0
 
-    def search(self, deadline: float) -> None:
+    def search(self, deadline: float, episodes: int = _EPISODES, rounds: int = _ROUNDS) -> None:
         """Minimise robustness in every region, at most until `time.monotonic()` passes `deadline`."""
         dimensions = len(self._regions[0].low)
-        population = max(_MIN_POPULATION, _EPISODES // len(self._regions))
+        population = max(_MIN_POPULATION, episodes // len(self._regions))
         optimiser = cross_entropy(len(self._regions), dimensions, population, np.random.default_rng(self._seed))
         fractions = next(optimiser)
-        for _ in range(_ROUNDS):
+        for _ in range(rounds):
             scores = np.zeros(fractions.shape[:2])
             left = np.array([index for index in range(len(self._regions)) if index not in self.found], np.int64)
             if not len(left) or time.monotonic() > deadline:

@@ -93,5 +93,5 @@ def describe_finding(finding: Finding, model: ModelGraph, when: str) -> str:
         start = ", ".join(f"{name} = {found.trace[name][0]:.6g}" for name in model.state_names)
         return f"From {start}, in {label}, the real environment violates the formula at step {found.violation_step}."
     if finding.verdict is Verdict.PROVED:
-        return f"No state in {label} violates the formula {when}."
+        return f"From every state in {label}, the formula holds {when}."
     return f"Whether {label} is safe {when} is not known: {finding.reason}."

@@ -1,0 +1,24 @@
+"""An environment with another time limit."""
+
+from collections.abc import Callable
+from functools import partial
+
+import gymnasium as gym
+
+from saferl.envs.environment import Environment
+from saferl.envs.gym_simulator import GymEnv
+
+
+def with_time_limit(env: Environment, steps: int) -> Environment:
+    """For an environment with a white-box model. One that has no limit stays without."""
+    source = env.require_model("Changing the time limit").source
+    return Environment(partial(_make, env.make, steps), name=env.name, model=source)
+
+
+def _make(make: Callable[[], GymEnv], steps: int) -> GymEnv:
+    instance = layer = make()
+    while isinstance(layer, gym.Wrapper):
+        if isinstance(layer, gym.wrappers.TimeLimit):
+            layer._max_episode_steps = steps
+        layer = layer.env
+    return instance

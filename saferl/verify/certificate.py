@@ -1,0 +1,88 @@
+"""The file that a proof by `verifier=reach` leaves: its grid and its cells, and nothing that must be believed."""
+
+import hashlib
+import zipfile
+import zlib
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from saferl.core.arrays import Floats, Ints
+from saferl.core.errors import SafeRLError, require
+from saferl.core.policy import Policy
+from saferl.verify.closure import Closure
+from saferl.verify.invariant import states_in_order
+
+FORMAT = 1
+_MAX_BYTES = 4 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    #: What it was made for. These only give a clearer message; the checker relies on neither.
+    formula: str
+    agent: str
+    #: Cell `i` holds the states with `i <= matrix @ state <= i + 1`.
+    matrix: Floats
+    #: The cuts of the start box along each variable.
+    parts: Ints
+    #: Every piece is back among the cells within so many steps.
+    patience: int
+    #: For each cell: its index (shape (variables, cells)), its mode and its earliest position.
+    indices: Ints
+    modes: Ints
+    earliest: Ints
+    #: Rows (mode, automaton state), with states numbered as by `states_in_order`.
+    members: Ints
+
+    @classmethod
+    def of(cls, closure: Closure, policy: Policy) -> "Certificate":
+        invariant = closure.invariant
+        problem, cells = invariant.stepper.problem, invariant.cells
+        numbers = {state: number for number, state in enumerate(states_in_order(problem.automaton))}
+        modes = np.array([mode for mode, _ in invariant.tags], np.int64)[cells.tags(slice(None))]
+        members = [(mode, numbers[state]) for mode in np.unique(modes) for state in problem.modes.states[mode]]
+        return cls(
+            problem.formula.text, agent_digest(policy), invariant.lattice.matrix, closure.parts, closure.patience,
+            cells.indices(slice(None)), modes, cells.earliest.copy(), np.array(members, np.int64).reshape(-1, 2),
+        )  # fmt: skip
+
+    def save(self, path: Path) -> None:
+        with path.open("wb") as file:
+            np.savez_compressed(
+                file, format=FORMAT, **{field.name: getattr(self, field.name) for field in fields(self)}
+            )
+
+    @classmethod
+    def load(cls, path: Path | str) -> "Certificate":
+        try:
+            with np.load(path, allow_pickle=False) as stored:
+                require(
+                    sum(entry.file_size for entry in stored.zip.infolist()) <= _MAX_BYTES,
+                    f"{path} unpacks to more than {_MAX_BYTES >> 30} GB, which no certificate does.",
+                )
+                require(
+                    int(stored["format"]) == FORMAT,
+                    f"{path} has format {stored['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
+                )
+                parts, indices, modes, earliest, members = (
+                    stored[name].astype(np.int64, casting="safe")
+                    for name in ("parts", "indices", "modes", "earliest", "members")
+                )
+                return cls(
+                    str(stored["formula"]), str(stored["agent"]), stored["matrix"].astype(np.float64), parts,
+                    int(stored["patience"]), indices, modes, earliest, members,
+                )  # fmt: skip
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise SafeRLError(
+                f"{path} cannot be read as a certificate ({error}). Name a certificate.npz written by verifier=reach."
+            ) from error
+
+
+def agent_digest(policy: Policy) -> str:
+    """Of the weights. Agents without a network share one digest."""
+    digest = hashlib.sha256()
+    for layer in policy.network.layers if policy.network else ():
+        digest.update(layer.weight.tobytes() + layer.bias.tobytes())
+    return digest.hexdigest()

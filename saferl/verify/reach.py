@@ -1,0 +1,172 @@
+"""`verifier=reach` proves the formula from a box, by default for all time. `verifier=certificate` checks its proof."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from saferl.core.errors import require
+from saferl.core.result import Result, Verdict
+from saferl.envs.environment import Environment
+from saferl.rollout.agreement import EPISODES, check_agreement
+from saferl.rollout.lattice import suggested_coordinates
+from saferl.rollout.loop import Loop
+from saferl.rollout.problem import Problem
+from saferl.rollout.settings import Disturbance
+from saferl.rollout.workers import worker_count
+from saferl.spec.spec import Spec
+from saferl.verify.certificate import Certificate, agent_digest
+from saferl.verify.checker import NotShownError, check
+from saferl.verify.closure import Closure, Ending
+from saferl.verify.pieces import Stepper
+from saferl.verify.reach_plots import plot_invariant
+from saferl.verify.reach_search import ReachSearch
+from saferl.verify.reach_settings import CertificateSettings, ReachSettings
+from saferl.verify.regions import Finding, Region, count_verdicts, describe_finding, findings_table, main_region
+
+MAX_DIMENSIONS = 6
+# Of the time-out. The rest goes to the checker or, without a proof, to finding out how much can be proved.
+_SEARCH_SHARE = 0.72
+_DIAGNOSIS_SHARE = 0.05
+_EARLY_SHARE = 0.03
+
+
+def check_reach(
+    env: Environment, spec: Spec, disturbance: Disturbance, settings: ReachSettings | CertificateSettings
+) -> tuple[Problem, Region]:
+    """Refuses what cannot be decided. Needs no agent."""
+    problem = Problem(env, spec.formula, disturbance, settings.horizon, "verifier=reach")
+    require(not problem.automaton.totals, "verifier=reach keeps no running sums. Use verifier=smt for a budget.")
+    require(
+        len(problem.state_names) <= MAX_DIMENSIONS,
+        f"verifier=reach lays a grid over at most {MAX_DIMENSIONS} state variables, and the model has "
+        f"{len(problem.state_names)}. Use verifier=smt or verifier=crown.",
+    )
+    suggested_coordinates(problem.model)
+    return problem, main_region(settings, problem.model, problem.noise)
+
+
+def verify_reach(
+    loop: Loop, spec: Spec, settings: ReachSettings | None = None, *, seed: int = 0, workers: int | None = None
+) -> Result:
+    """`proved` only once the checker has accepted the certificate, which is among the result's files."""
+    settings = settings or ReachSettings()
+    began = time.monotonic()
+    deadline = began + _SEARCH_SHARE * settings.timeout
+    problem, region = check_reach(loop.env, spec, loop.disturbance, settings)
+    with _threads(workers) as threads:
+        search = ReachSearch(loop, problem, region, seed, threads)
+        _check_model(search.loop, problem, region, seed)
+        describe = partial(_result, loop, search.stepper)
+        found = search.falsify(0, deadline) if settings.falsify else None
+        for level, closure, ending in () if found else search.attempts(deadline):
+            if ending is Ending.CLOSED:
+                certificate = Certificate.of(closure, loop.policy)
+                finding = _checked(certificate, search.stepper, region, threads, began + settings.timeout)
+                files = {"certificate.npz": certificate.save} if finding.verdict is Verdict.PROVED else {}
+                return replace(_with_closure(describe(finding), search, closure, level), files=files)
+            if settings.falsify and closure.stuck_from_start is not None:
+                until = min(deadline, time.monotonic() + _EARLY_SHARE * settings.timeout)
+                found = search.falsify_early(closure.stuck_from_start, until)
+            if settings.falsify and (found := found or search.falsify(level + 1, deadline)):
+                break
+        if found:
+            result = describe(Finding(region, Verdict.VIOLATED, counterexample=found))
+            if found.violation_step > (loop.env.max_steps or found.violation_step):
+                late = f" That is past the time limit; to replay it, set env.max_steps={found.violation_step}."
+                result = replace(result, summary=result.summary + late)
+            plot = partial(plot_invariant, problem.model, search.sampled, None, found)
+            return replace(result, figures={"trajectories": plot})
+        allowance = _DIAGNOSIS_SHARE * settings.timeout
+        steps = search.steps_proved(level, time.monotonic() + 2 * allowance)
+        share = search.share_proved(min(level, 1), time.monotonic() + allowance)
+    result = describe(Finding(region, Verdict.UNKNOWN, _why_unknown(problem, closure, steps, share)))
+    result = replace(result, metrics={**result.metrics, "steps_proved": steps, "share_proved": share})
+    return _with_closure(result, search, closure, level)
+
+
+def verify_certificate(
+    loop: Loop, spec: Spec, settings: CertificateSettings, *, seed: int = 0, workers: int | None = None
+) -> Result:
+    """`proved` if the certificate proves this loop and formula. Otherwise `unknown`: a bad one refutes nothing."""
+    deadline = time.monotonic() + settings.timeout
+    problem, region = check_reach(loop.env, spec, loop.disturbance, settings)
+    certificate, stepper = Certificate.load(settings.path), Stepper(problem, loop)
+    _check_model(loop, problem, region, seed)
+    if certificate.agent != agent_digest(loop.policy):
+        finding = Finding(region, Verdict.UNKNOWN, "the certificate is rejected, because it is for another network")
+    else:
+        with _threads(workers) as threads:
+            finding = _checked(certificate, stepper, region, threads, deadline)
+    result = _result(loop, stepper, finding)
+    return replace(result, metrics={**result.metrics, "cells": len(certificate.earliest)})
+
+
+@contextmanager
+def _threads(workers: int | None) -> Iterator[Executor]:
+    # The matrices are too small for BLAS's own threads, which would only compete with these.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(worker_count(workers)) as threads:
+        yield threads
+
+
+def _check_model(loop: Loop, problem: Problem, region: Region, seed: int) -> None:
+    fractions = np.random.default_rng(seed).random((EPISODES, len(region.box.low)))
+    check_agreement(loop, region.box.at(fractions), problem.horizon)
+
+
+def _checked(certificate: Certificate, stepper: Stepper, region: Region, threads: Executor, deadline: float) -> Finding:
+    try:
+        check(certificate, stepper, region.box, threads, deadline)
+    except NotShownError as error:
+        return Finding(region, Verdict.UNKNOWN, f"the certificate is rejected, because {error}")
+    return Finding(region, Verdict.PROVED)
+
+
+def _result(loop: Loop, stepper: Stepper, finding: Finding) -> Result:
+    problem = stepper.problem
+    scope = loop.scope(region=finding.region.describe(problem.model), horizon=problem.horizon, compiled=True)
+    when = f"within {problem.horizon} steps" if problem.horizon else "for all time"
+    return Result(
+        summary=describe_finding(finding, problem.model, when),
+        verdict=finding.verdict,
+        scope=scope if problem.horizon else replace(scope, horizon="all time, without the time limit"),
+        metrics=count_verdicts([finding]),
+        tables={"regions": findings_table([finding], problem.model)},
+        counterexamples=[finding.counterexample] if finding.counterexample else [],
+        assumptions=[*problem.assumptions, *stepper.controller.assumptions],
+    )
+
+
+def _with_closure(result: Result, search: ReachSearch, closure: Closure, level: int) -> Result:
+    cells = len(closure.invariant.cells)
+    summary = result.summary
+    if result.verdict is Verdict.PROVED:
+        summary += f" The certificate has {cells:,} cells, and the checker accepts it."
+        summary += " Part of the formula falls due only after the horizon, and is not covered." * closure.unfinished
+    return replace(
+        result,
+        summary=summary,
+        metrics={**result.metrics, "cells": cells, "grids": level + 1, "steps_bounded": search.steps_bounded},
+        figures={"invariant": partial(plot_invariant, search.stepper.problem.model, search.sampled, closure)},
+    )
+
+
+def _why_unknown(problem: Problem, closure: Closure, steps: int, share: float) -> str:
+    cells = len(closure.invariant.cells)
+    if closure.stuck is None:
+        stuck = f"The finest grid still had work left at {cells:,} cells. Raise verifier.timeout"
+    else:
+        near = ", ".join(
+            f"{name} = {value:.3g}" for name, value in zip(problem.state_names, closure.stuck, strict=True)
+        )
+        stuck = f"On the finest grid, bounds admit a violation near {near}. Raise verifier.timeout for finer grids"
+    whole = f"all of it is proved for {steps} steps" if steps >= 0 else "not even its own states are proved"
+    return (
+        f"no counterexample was found, {whole}, and {share:.0%} of it for the whole horizon. "
+        f"{stuck}, or set verifier.horizon"
+    )
