@@ -147,6 +147,8 @@ def _algorithm(
     if isinstance(settings, PpoSettings):
         if isinstance(vector.action_space, gym.spaces.Box):
             shared["policy_kwargs"]["log_std_init"] = settings.log_std_init
+        if settings.activation == "relu":
+            shared["policy_kwargs"]["activation_fn"] = torch.nn.ReLU
         if settings.anneal:
             shared["learning_rate"] = LinearSchedule(settings.learning_rate, 0.0, 1.0)
         return (MaskablePPO if masked else PPO)(

@@ -75,8 +75,9 @@ class DqnSettings(TrainingSettings):
 
 @dataclass(frozen=True)
 class PpoSettings(TrainingSettings):
-    """Stable-Baselines3's PPO with a tanh network."""
+    """Stable-Baselines3's PPO."""
 
+    activation: Literal["tanh", "relu"] = "tanh"
     #: Steps of each environment between updates.
     n_steps: int = 64
     n_epochs: int = 10

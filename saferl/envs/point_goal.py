@@ -53,7 +53,7 @@ class SafetyEnvironment(Environment):
         self.signals = (*self._sensors, *self.signals)
 
     def on(self, dynamics: str) -> "SafetyEnvironment":
-        """The same task on the "twin" or the "real" dynamics. Agents and shields serve both, and seeds mean the same."""
+        """The same task on the "twin" or the "real" dynamics. Agents, shields and seeds serve both."""
         require(dynamics == "real" or self.has_twin, f"{self.name} has no twin.")
         other = copy.copy(self)
         other.dynamics, other.make = dynamics, partial(_instance, self._fleets(dynamics))

@@ -12,6 +12,7 @@ from saferl.agents.settings import (
     AgentSettings,
     DqnSettings,
     FileSettings,
+    PpoLagrangianSettings,
     PpoSettings,
     PythonSettings,
     QLearningSettings,
@@ -29,6 +30,13 @@ from saferl.runner.agent_model import RUNS_SCHEME, download_model, model_uri
 from saferl.runner.agent_result import loaded_result, training_result
 from saferl.runner.agent_score import make_score
 from saferl.spec.spec import Spec
+
+_ALGORITHMS = {
+    DqnSettings: "dqn",
+    PpoSettings: "ppo",
+    PpoLagrangianSettings: "ppo_lagrangian",
+    QLearningSettings: "q_learning",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +97,7 @@ def _trained(
     cache: Path,
     shield: Shield | None,
 ) -> ObtainedAgent:
-    algorithm = {DqnSettings: "dqn", PpoSettings: "ppo", QLearningSettings: "q_learning"}[type(settings)]
+    algorithm = _ALGORITHMS[type(settings)]
     label = re.sub(r"[^A-Za-z0-9]+", "_", env.name)[:60] + f"-{algorithm}-v{TRAINING_VERSION}"
     key = (env.fingerprint, env.signals, replace(settings, deterministic=True), seed, device)
     train = partial(_train, env, settings, seed, device, workers, shield)
@@ -115,4 +123,6 @@ def _train(
     else:
         from saferl.agents.sb3_training import train
 
-        train(env, settings, score, folder, seed=seed, device=device, shield=shield)
+        train(
+            env, settings, score, folder, seed=seed, device=device, shield=shield, resume=folder.with_suffix(".resume")
+        )

@@ -60,6 +60,7 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
     "agent": {
         "dqn": Option(agents.DqnSettings, stages.prepare_training, stages.run_agent),
         "ppo": Option(agents.PpoSettings, stages.prepare_training, stages.run_agent),
+        "ppo_lagrangian": Option(agents.PpoLagrangianSettings, stages.prepare_training, stages.run_agent),
         "q_learning": Option(agents.QLearningSettings, stages.prepare_training, stages.run_agent),
         "heuristic": Option(agents.HeuristicSettings, stages.prepare_given_agent, stages.run_agent),
         "random": Option(agents.RandomSettings, stages.prepare_given_agent, stages.run_agent),
