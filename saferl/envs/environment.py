@@ -20,10 +20,10 @@ from saferl.envs.conformance import check_model
 from saferl.envs.finite_simulator import FiniteSimulator, RealFiniteSimulator, state_of
 from saferl.envs.gym_simulator import GymEnv, GymSimulator, InstancePool
 from saferl.envs.model import Model, ModelGraph, trace_model
-from saferl.envs.model_simulator import ModelSimulator
+from saferl.envs.model_simulator import ModelForecaster, ModelSimulator
 from saferl.envs.readout import InfoPath, Readout, numeric_entries
 from saferl.envs.shield_wrapper import ShieldWrapper
-from saferl.envs.simulator import Simulator, reset_seed
+from saferl.envs.simulator import Forecaster, Simulator, reset_seed
 from saferl.envs.spaces import ARRAY_SPACES, component_names
 from saferl.envs.toy_text import finite_model_of
 from saferl.finite.model import FiniteModel
@@ -170,8 +170,17 @@ class Environment:
             return FiniteSimulator(self.finite, signals, self.observation_space, self.max_steps)
         if self.model is None or real or not self.is_compiled(signals):
             return GymSimulator(self._pool, self.readout(signals), self.model)
-        observation = np.zeros(self.observation_space.shape or (), self.observation_space.dtype)
-        return ModelSimulator(self.model, signals, observation, self._real_starts)
+        return ModelSimulator(self._model_forecaster(signals), self._real_starts)
+
+    def forecaster(self, signals: Sequence[str]) -> Forecaster:
+        """Looks ahead from what `state_of` gives. An environment with a simulator of another kind overrides this."""
+        self.require_model("shield=predictive")
+        outside = [name for name in signals if not self.is_compiled([name])]
+        require(
+            not outside,
+            f"A shield knows only the signals of the model, which lacks {', '.join(outside)}. Add to its signals.",
+        )
+        return self._model_forecaster(signals)
 
     def readout(self, signals: Sequence[str]) -> Readout:
         """Reads these signals from what instances return."""
@@ -179,6 +188,10 @@ class Environment:
 
     def close(self) -> None:
         self._pool.close()
+
+    def _model_forecaster(self, signals: Sequence[str]) -> ModelForecaster:
+        observation = np.zeros(self.observation_space.shape or (), self.observation_space.dtype)
+        return ModelForecaster(self.require_model("Simulation"), signals, observation)
 
     def _real_starts(self, keys: Keys) -> Floats:
         source = self.require_model("Reading a state").source

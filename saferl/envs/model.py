@@ -68,6 +68,10 @@ class Model(ABC):
         """
         return state
 
+    def shield_coordinates(self, state: State) -> Sequence[Number]:
+        """Likewise for the grid of `shield=game`, which spans the whole domain. Good ones also follow its limits."""
+        return self.coordinates(state)
+
     def get_state(self, env: gym.Env[Any, Any]) -> Floats:
         """Read the real environment's state."""
         return np.array(env.unwrapped.state, np.float64)  # type: ignore[attr-defined]

@@ -44,10 +44,8 @@ class ModelForecaster:
 
 
 class ModelSimulator:
-    def __init__(
-        self, model: ModelGraph, signals: Sequence[str], observation: Array, real_starts: Callable[[Keys], Floats]
-    ) -> None:
-        self._forecaster = ModelForecaster(model, signals, observation)
+    def __init__(self, forecaster: ModelForecaster, real_starts: Callable[[Keys], Floats]) -> None:
+        self._forecaster = forecaster
         self._real_starts = real_starts
         self._state: Floats = np.empty((0, 0))
         self._steps = 0

@@ -3,6 +3,8 @@
 No edge is stored: the solver asks the arena for successors whenever it needs them, a cache-sized chunk at a time.
 """
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -80,6 +82,20 @@ def solve(arena: Arena, starts: Ints, workers: int = 1) -> Solution:
     return Solution(reachable, solver.winning, losing)
 
 
+def winning_region(arena: Arena, needed: Ints, workers: int = 1, deadline: float = math.inf) -> Bits:
+    """The greatest set of states, reachable or not, that the player can stay in. Empty if it lacks one of `needed`.
+
+    Raises `TimeoutError` once `time.monotonic()` passes `deadline`.
+    """
+    with ThreadPoolExecutor(workers) as pool:
+        solver = _Solver(arena, pool, deadline)
+        solver.include_all()
+        for _ in solver.losing_layers():
+            if not _all_winning(np.array([0, len(needed)]), needed, solver.winning)[0]:
+                return solver.winning[:0]
+    return solver.winning
+
+
 def every_move(states: Ints, moves: int) -> tuple[Ints, Ints]:
     """Each state paired with each move, state by state."""
     return np.repeat(states, moves), np.tile(np.arange(moves), len(states))
@@ -106,8 +122,9 @@ def losing_play(arena: Arena, solution: Solution, state: int) -> list[tuple[int,
 class _Solver:
     """Each state keeps one move that is not yet known to lose, and is looked at again only if a successor falls."""
 
-    def __init__(self, arena: Arena, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, arena: Arena, pool: ThreadPoolExecutor, deadline: float = math.inf) -> None:
         self._arena = arena
+        self._deadline = deadline
         self._pool = pool
         self._blocks = range(-(-arena.size // _BLOCK))
         self._size = len(self._blocks) * _BLOCK
@@ -115,6 +132,9 @@ class _Solver:
         #: For each block, pairs of a group of its states and a group into which their kept moves lead.
         self._links: list[list[Links]] = [[] for _ in self._blocks]
         self.winning: Bits = np.zeros(0, np.uint8)
+
+    def include_all(self) -> None:
+        self.winning = np.packbits(np.arange(self._size) < self._arena.size, bitorder="little")
 
     def explore(self, starts: Ints) -> int:
         # Two threads may race on one mark. At worst an expanded state is queued, and so expanded, again.
@@ -163,6 +183,8 @@ class _Solver:
 
     def _losers(self, block: int, suspects: Bools, *, linked: bool) -> Ints:
         """Move each suspect on to its next move until one holds. `linked`: the links of its present move are noted."""
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
         states = block * _BLOCK + np.flatnonzero(suspects)
         losers, links = [states[:0]], []
         while len(states):

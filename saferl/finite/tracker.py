@@ -102,7 +102,7 @@ class _Builder:
         # An episode has at least one step, so it cannot end in a memory that no step leads to.
         accepts = np.array([self._automaton.accepts(int(memory[0])) for memory in self._memories], bool)
         accepts |= ~np.isin(np.arange(len(accepts)), following)
-        merged, kept = _merge_equivalent(following, accepts)
+        merged, kept = merge_equivalent(following, accepts)
         return Tracker(self._labels, merged[first], merged[following[kept]], accepts[kept], self._clock)
 
     def _row(self, memory: Memory, step: int) -> Ints:
@@ -148,7 +148,7 @@ class _Builder:
         return self._numbers[memory]
 
 
-def _merge_equivalent(following: Ints, accepts: Bools) -> tuple[Ints, Ints]:
+def merge_equivalent(following: Ints, accepts: Bools) -> tuple[Ints, Ints]:
     """Moore's algorithm. Returns each memory's class, followed by LOST and WON, and one memory of each class."""
     classes, count = accepts.astype(np.int64), -1
     while True:

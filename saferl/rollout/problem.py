@@ -94,13 +94,17 @@ class Problem:
 
     @property
     def assumptions(self) -> list[str]:
+        network = "A network is evaluated in IEEE float32, in any order of summation. Lower precision is not covered."
+        return [*self.model_assumptions, network]
+
+    @property
+    def model_assumptions(self) -> list[str]:
         agreement = "exactly"
         if self.env.model_error.any():
             agreement = f"to {self.env.model_error.max():.1e}; proofs cover {_MISMATCH_FACTOR} times that at every step"
         return [
             f"The model describes {self.env.name}. On {STEPS} sampled steps they agreed {agreement}, "
             f"and {RESETS} resets lay in its start box.",
-            "A network is evaluated in IEEE float32, in any order of summation. Lower precision is not covered.",
             *(["Costs are never negative."] if self.formula.graph.assumes_cost else []),
         ]
 

@@ -1,4 +1,4 @@
-"""What `shield=`, `verifier=exact` and `comparison=` do. As in `stages`, imports stay inside the functions."""
+"""What `verifier=exact` and `comparison=` do. As in `stages`, imports stay inside the functions."""
 
 from pathlib import Path
 from typing import cast
@@ -8,29 +8,7 @@ from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
-from saferl.shield.settings import ShieldSettings
 from saferl.verify.exact_settings import ExactSettings
-
-
-def prepare_shield(context: Context, settings: ShieldSettings) -> None:
-    from saferl.shield.synthesis import check_shield
-
-    context.require_formula("A shield")
-    check_shield(context.env, context.spec, context.experiment.disturbance, settings)
-
-
-def run_shield(context: Context, settings: ShieldSettings) -> Result:
-    from saferl.shield.synthesis import make_shield
-
-    context.shield, result = make_shield(
-        context.env,
-        context.spec,
-        settings,
-        context.experiment.disturbance,
-        workers=context.workers,
-        cache=context.cache,
-    )
-    return result
 
 
 def prepare_exact(context: Context, settings: ExactSettings) -> None:

@@ -1,13 +1,16 @@
 """Shields as files: NumPy archives without pickles."""
 
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from saferl.core.arrays import Array
 from saferl.core.errors import SafeRLError, require
 from saferl.envs.environment import Environment, time_limit
 from saferl.envs.finite_env import OUTSIDE_INFO
@@ -25,6 +28,7 @@ from saferl.shield.settings import ShieldSettings
 
 FORMAT = 1
 FILE_NAME = "shield.npz"
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 _KINDS: dict[str, Callable[..., FiniteShield]] = {"game": GameShield, "probabilistic": ProbabilisticShield}
 
 
@@ -44,6 +48,26 @@ def save_shield(shield: FiniteShield, path: Path) -> None:
     arrays = {"first": tracker.first, "following": tracker.following, "accepts": tracker.accepts}
     with path.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, header=json.dumps(header), **arrays, **shield.solved.tables)
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """By renaming, so that the other jobs of a sweep never read half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial_file = path.with_suffix(f".{os.getpid()}.npz")
+    write(partial_file)
+    partial_file.replace(path)
+
+
+def cached_array(cache: Path | None, key: str, compute: Callable[[], Array]) -> tuple[Array, bool]:
+    """And whether the cache had it. `key` covers the code that computes it. A damaged entry is computed again."""
+    if cache is None:
+        return compute(), False
+    path = cache / "shields" / f"{key}.npz"
+    with suppress(*_UNREADABLE), path.open("rb") as file:
+        return np.load(file)["array"], True
+    array = compute()
+    write_whole(path, lambda target: np.savez_compressed(target, array=array))
+    return array, False
 
 
 def load_shield(env: Environment, path: Path | str) -> FiniteShield:
@@ -92,5 +116,5 @@ def _load(path: Path, model: FiniteModel, limit: int | None, made_for: str) -> F
             raise ValueError("its tables do not fit each other")
         settings = ShieldSettings(header["mode"], penalty=header["penalty"])
         return _KINDS[header["kind"]](product, settings, made_for, Solved(arrays, header["metrics"]))
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _UNREADABLE as error:
         raise SafeRLError(f"{path} is not a shield saved by saferl: {error}") from error

@@ -1,7 +1,6 @@
-"""The shield stage: from an environment and a spec to a shield, through the cache."""
+"""From a finite environment and a spec to a shield, through the cache."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -20,11 +19,11 @@ from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
+from saferl.shield.follower import safety_automaton
 from saferl.shield.game import describe_game, solve_game
 from saferl.shield.probabilistic import describe_risks, solve_risks
-from saferl.shield.settings import GameSettings, ProbabilisticSettings, ShieldSettings
-from saferl.shield.store import FILE_NAME, load_shield, save_shield
-from saferl.spec.automaton import Automaton
+from saferl.shield.settings import GameSettings, ProbabilisticSettings, SynthesisSettings
+from saferl.shield.store import FILE_NAME, load_shield, save_shield, write_whole
 from saferl.spec.spec import Spec
 
 _GAME, _UNDISTURBED = GameSettings(), Disturbance()
@@ -35,17 +34,13 @@ class Synthesis(NamedTuple):
     result: Result
 
 
-def check_shield(env: Environment, spec: Spec, disturbance: Disturbance, settings: ShieldSettings) -> Product:
+def check_shield(env: Environment, spec: Spec, disturbance: Disturbance, settings: SynthesisSettings) -> Product:
     """Refuses what cannot be shielded, or would not fit into memory. Returns the product that is to be solved."""
     sure = not isinstance(settings, ProbabilisticSettings)
     user = "shield=game" if sure else "shield=probabilistic"
     model = env.require_finite(user)
     env.check_signals(spec.formula.signals)
-    require(
-        not Automaton(spec.formula, env.step_signals).has_unbounded_eventually,
-        f"{user} needs a safety formula, but {spec.formula.text} has an F or U without a deadline. "
-        "Give it one, as in F[0,50], or move that part to spec.extra.",
-    )
+    safety_automaton(spec.formula, env.step_signals, user)
     require(
         Noise(disturbance, env).action is None or not sure,
         "disturbance.action replaces actions after the shield, so shield=game could promise nothing. "
@@ -62,7 +57,7 @@ def check_shield(env: Environment, spec: Spec, disturbance: Disturbance, setting
 def make_shield(
     env: Environment,
     spec: Spec,
-    settings: ShieldSettings = _GAME,
+    settings: SynthesisSettings = _GAME,
     disturbance: Disturbance = _UNDISTURBED,
     *,
     workers: int | None = None,
@@ -83,7 +78,7 @@ def make_shield(
     found = _look_up(env, path)
     shield = kind(product, settings, env.fingerprint, found or compute(worker_count(workers)))
     if path is not None and found is None:
-        _store(shield, path)
+        write_whole(path, partial(save_shield, shield))
 
     files: dict[str, Callable[[Path], object]] = {FILE_NAME: partial(save_shield, shield)}
     if settings.export:
@@ -116,14 +111,6 @@ def _look_up(env: Environment, path: Path | None) -> Solved | None:
     with suppress(SafeRLError):
         return None if path is None else load_shield(env, path).solved
     return None
-
-
-def _store(shield: FiniteShield, path: Path) -> None:
-    """By renaming, so that the other jobs of a sweep never read half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial_file = path.with_suffix(f".{os.getpid()}")
-    save_shield(shield, partial_file)
-    partial_file.replace(path)
 
 
 def _export(product: Product, path: Path) -> None:

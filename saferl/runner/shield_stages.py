@@ -1,0 +1,61 @@
+"""What `shield=` does. As in `stages`, imports stay inside the functions."""
+
+from saferl.core.errors import SafeRLError
+from saferl.core.result import Result
+from saferl.runner.context import Context
+from saferl.shield.settings import GameSettings, PredictiveSettings, SynthesisSettings
+
+
+def prepare_finite(context: Context, settings: SynthesisSettings) -> None:
+    from saferl.shield.synthesis import check_shield
+
+    context.require_formula("A shield")
+    check_shield(context.env, context.spec, context.experiment.disturbance, settings)
+
+
+def run_finite(context: Context, settings: SynthesisSettings) -> Result:
+    from saferl.shield.synthesis import make_shield
+
+    disturbance = context.experiment.disturbance
+    context.shield, result = make_shield(
+        context.env, context.spec, settings, disturbance, workers=context.workers, cache=context.cache
+    )
+    return result
+
+
+def prepare_game(context: Context, settings: GameSettings) -> None:
+    if context.env.model is None:
+        try:
+            context.env.require_finite("shield=game")
+        except SafeRLError as error:
+            raise SafeRLError(f"{error} For continuous states, write a model and set env.model.") from error
+        prepare_finite(context, settings)
+        return
+    from saferl.shield.grid_synthesis import GridGame
+
+    context.require_formula("A shield")
+    GridGame(context.env, context.spec, context.experiment.disturbance, settings)
+
+
+def run_game(context: Context, settings: GameSettings) -> Result:
+    if context.env.model is None:
+        return run_finite(context, settings)
+    from saferl.shield.grid_synthesis import GridGame
+
+    game = GridGame(context.env, context.spec, context.experiment.disturbance, settings)
+    context.shield, result = game.synthesise(workers=context.workers, cache=context.cache)
+    return result
+
+
+def prepare_predictive(context: Context, settings: PredictiveSettings) -> None:
+    from saferl.shield.predictive import make_predictive_shield
+
+    context.require_formula("A shield")
+    make_predictive_shield(context.env, context.spec, settings, context.experiment.disturbance)
+
+
+def run_predictive(context: Context, settings: PredictiveSettings) -> Result:
+    from saferl.shield.predictive import make_predictive_shield
+
+    context.shield, result = make_predictive_shield(context.env, context.spec, settings, context.experiment.disturbance)
+    return result

@@ -1,0 +1,209 @@
+"""`shield=game` on continuous states: tries ever finer grids until the game on one of them is won."""
+
+import hashlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from saferl.bounds import affine
+from saferl.bounds.graph import enclose
+from saferl.core.arrays import Ints
+from saferl.core.box import Box
+from saferl.core.errors import SafeRLError, require
+from saferl.core.progress import progress
+from saferl.core.result import Result, Scope
+from saferl.envs.environment import Environment
+from saferl.finite import game
+from saferl.rollout.noise import Noise
+from saferl.rollout.problem import Problem
+from saferl.rollout.settings import Disturbance
+from saferl.rollout.workers import worker_count
+from saferl.shield.abstraction import Abstraction, tabulate_modes
+from saferl.shield.angles import MAX_ANGLE
+from saferl.shield.follower import Follower, safety_automaton
+from saferl.shield.grid import Grid, Layout
+from saferl.shield.grid_plot import plot_region
+from saferl.shield.grid_shield import GridShield
+from saferl.shield.images import bytes_a_block, enclose_moves
+from saferl.shield.moves import Options
+from saferl.shield.settings import GameSettings
+from saferl.shield.store import cached_array
+from saferl.spec.spec import Spec
+
+_USER = "shield=game"
+_DEFAULTS, _UNDISTURBED = GameSettings(), Disturbance()
+MAX_VARIABLES = 6
+# The first grid, by the number of state variables. It has fewer cells if the formula has many states.
+_FIRST_CELLS, _FIRST_NODES = {1: 1 << 10, 2: 1 << 16, 3: 1 << 20}, 2_750_000
+_REFINEMENTS = (1, 4, 16)
+# Long moves lose less to the grid. Short ones react sooner to pushes.
+_STEPS = (4, 8, 2, 16, 1)
+# Where there are few state variables, there is time for more moves.
+_MOVES, _MOVES_IN_A_PLANE = 16, 64
+_IMAGE_BYTES = 48 << 20
+# Measured on CartPole. A cell has more successors than a state of a gridworld, so the solver notes more links.
+_BYTES_A_NODE = 64
+
+
+class ShieldNotFoundError(SafeRLError):
+    """No grid within the limits gave a shield. One may exist all the same."""
+
+
+class GridGame:
+    """Making one is cheap, and refuses what a grid cannot shield."""
+
+    def __init__(
+        self, env: Environment, spec: Spec, disturbance: Disturbance = _UNDISTURBED, settings: GameSettings = _DEFAULTS
+    ) -> None:
+        _refuse_unsupported(env, spec, disturbance, settings)
+        self._disturbance, self._settings = disturbance, settings
+        # The shield reads the true state, so what the agent sees does not matter.
+        self.problem = problem = Problem(env, spec.formula, replace(disturbance, observation=0.0), None, _USER)
+        self.follower = Follower(spec.formula, problem.automaton)
+        self.options = Options.of(env.action_space)
+        self._start = problem.noise.start_box or problem.model.start
+        self.layout = Layout(problem, self._start, self.options.low[: self.options.single])
+        # A formula with too many cases is refused here.
+        tabulate_modes(problem, self.follower, 1)
+
+    def synthesise(self, *, workers: int | None = None, cache: Path | None = None) -> tuple[GridShield, Result]:
+        settings, tried = self._settings, []
+        deadline = time.monotonic() + settings.timeout
+        advice = "No finer grid is tried."
+        for grid, sequences, width in self._attempts():
+            nodes = grid.size * len(self.follower.open_states)
+            if nodes * _BYTES_A_NODE + _IMAGE_BYTES > settings.memory_gb * 2**30:
+                advice = f"The next grid has {nodes:,} states, too many for shield.memory_gb={settings.memory_gb:g}."
+                break
+            try:
+                with progress(f"grid of {grid}, {sequences.shape[1]} steps a move"):
+                    found = self.attempt(grid, sequences, width, worker_count(workers), cache, deadline)
+            except TimeoutError:
+                advice = f"The search stopped at shield.timeout={settings.timeout:g} seconds."
+                break
+            if found:
+                return found
+            tried.append(str(grid))
+        grids = f"The game was lost on grids of {', '.join(dict.fromkeys(tried))} cells. " if tried else ""
+        raise ShieldNotFoundError(
+            f"No shield was found that keeps {self.problem.formula.text} from the whole start box, though one may "
+            f"exist. {grids}{advice} Loosen the formula or the disturbances, widen the model's domain (to leave it "
+            "counts as losing), give the model better coordinates, or use shield=predictive."
+        )
+
+    def attempt(
+        self,
+        grid: Grid,
+        sequences: Ints,
+        width: int,
+        workers: int = 1,
+        cache: Path | None = None,
+        deadline: float = math.inf,
+    ) -> tuple[GridShield, Result] | None:
+        """None if some start state is not winning. Raises `TimeoutError` once `time.monotonic()` passes `deadline`."""
+        problem, follower = self.problem, self.follower
+        if (starts := self._start_nodes(grid)) is None:
+            return None
+        images = enclose_moves(problem, grid, self.options, sequences, width)
+        modes = tabulate_modes(problem, follower, sequences.shape[1])
+        arena = Abstraction(grid, sequences, images, modes, len(follower.open_states))
+        key = self._key(arena, starts)
+        winning, cached = cached_array(cache, key, partial(game.winning_region, arena, starts, workers, deadline))
+        if not len(winning):
+            return None
+        shield = GridShield(problem.env, self._settings, follower, arena, winning, key)
+        return shield, self._result(shield, cached)
+
+    def _attempts(self) -> Iterator[tuple[Grid, Ints, int]]:
+        size = len(self.problem.state_names)
+        first = min(_FIRST_CELLS.get(size, _FIRST_NODES), _FIRST_NODES / len(self.follower.open_states))
+        for factor in _REFINEMENTS:
+            for steps in _STEPS:
+                sequences = self.options.sequences(steps, _MOVES_IN_A_PLANE if size <= 2 else _MOVES)
+                cells, width = first * factor, 1
+                while cells / width**size * bytes_a_block(self.problem, sequences) > _IMAGE_BYTES:
+                    width *= 2
+                yield self.layout.grid(cells, width), sequences, width
+
+    def _start_nodes(self, grid: Grid) -> Ints | None:
+        """None if the formula may be violated at position 0."""
+        problem, box = self.problem, self._start
+        indices = grid.covering(box)
+        modes = np.full(indices.shape[1], problem.modes.initial)
+        if problem.automaton.first_position == 0:
+            cells = grid.blocks(indices, 1)
+            part = Box(np.maximum(cells.low, box.low[:, None]), np.minimum(cells.high, box.high[:, None]))
+            met = (part.low <= part.high).all(axis=0)
+            states = affine.box(part.low[:, met], part.high[:, met], grid.dimensions).rows()
+            modes, bad, _ = problem.modes.read(modes[met], enclose(problem.start, states)[grid.dimensions :])
+            indices = indices[:, met]
+            if bad.any():
+                return None
+        nodes = [
+            self.follower.index_of[state] * grid.size + grid.cells(indices[:, modes == mode])
+            for mode in np.unique(modes)
+            for state in problem.modes.states[mode]
+        ]
+        return np.concatenate([np.zeros(0, np.int64), *nodes])
+
+    def _key(self, arena: Abstraction, starts: Ints) -> str:
+        """The game itself, and the code that solves it and plays it."""
+        digest = hashlib.sha256(repr((self.follower.signals, self.follower.program.instructions)).encode())
+        tables = (*vars(arena.grid).values(), arena.sequences, *arena.images, *arena.modes, starts, self.options.high)
+        for table in map(np.ascontiguousarray, tables):
+            digest.update(table.data)
+        for source in (Path(game.__file__), *sorted(Path(__file__).parent.glob("*.py"))):
+            digest.update(source.read_bytes())
+        return digest.hexdigest()[:32]
+
+    def _result(self, shield: GridShield, cached: bool) -> Result:
+        problem, arena = self.problem, shield.arena
+        winning, (moves, steps) = int(np.unpackbits(shield.winning).sum()), arena.sequences.shape
+        summary = (
+            f"Under the shield no agent can ever violate the formula, from any start state. The game on a grid of "
+            f"{arena.grid} cells, with {moves} moves of {steps} step{'s' * (steps > 1)}, is won from {winning:,} "
+            f"of its {arena.size:,} states. The grid is coarser than the truth, so some safe actions are forbidden too."
+        )
+        assumptions = [*problem.model_assumptions, "The shield reads the true state."]
+        if not self.follower.accepts[:-2].all():
+            summary += " Only the time limit can: see the assumptions."
+            assumptions.append(
+                "The game has no time limit. An episode that is truncated while a deadline of the formula is still "
+                "running counts as violating it, and the shield does not prevent that."
+            )
+        for name in np.array(problem.state_names)[arena.grid.angles]:
+            assumptions.append(f"{name} matters only up to whole turns, and stays within {MAX_ANGLE:.0e} of 0.")
+        region = self._start.describe(problem.state_names)
+        metrics = {"winning_states": winning, "grid_states": arena.size, "moves": moves, "steps_a_move": steps}
+        return Result(
+            summary,
+            scope=Scope(region, "all time", str(self._disturbance), str(shield), "real, through its model"),
+            metrics={**metrics, "cached": int(cached)},
+            figures={"winning_region": partial(plot_region, shield, problem.model, self._start)},
+            assumptions=assumptions,
+        )
+
+
+def _refuse_unsupported(env: Environment, spec: Spec, disturbance: Disturbance, settings: GameSettings) -> None:
+    size, formula, noise = len(env.require_model(_USER).state_names), spec.formula, Noise(disturbance, env)
+    require(
+        size <= MAX_VARIABLES,
+        f"{_USER} lays a grid over at most {MAX_VARIABLES} state variables, and {env.name} has {size}. "
+        "Use shield=predictive.",
+    )
+    require(not settings.export, "shield.export needs a finite environment: a grid has no probabilities.")
+    require(
+        noise.action is None,
+        f"disturbance.action changes actions after the shield, so {_USER} could promise nothing. "
+        "Leave it out, or use shield=predictive, which promises less.",
+    )
+    require(
+        not safety_automaton(formula, env.step_signals, _USER).totals and not formula.signals & {"step", "truncated"},
+        f"{_USER} on continuous states keeps no clock and no running sums, so the formula cannot use step, truncated "
+        "or total. Use shield=predictive.",
+    )
