@@ -65,6 +65,8 @@ class Environment:
             "MultiDiscrete or MultiBinary.",
         )
         self.max_steps = time_limit(instance)
+        #: How many episodes may be under way at once, if there is a limit.
+        self.max_batch: int | None = None
         self.observation_names = component_names("obs", self.observation_space)
         self.action_names = component_names("action", self.action_space)
 

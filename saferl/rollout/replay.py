@@ -14,6 +14,7 @@ from saferl.rollout.batch import run_batch
 from saferl.rollout.loop import Loop
 
 if TYPE_CHECKING:
+    from saferl.rollout.script import Player
     from saferl.spec.formula import Formula
 
 
@@ -48,13 +49,23 @@ def replay(loop: Loop, counterexample: Counterexample) -> Traces:
     # The recorded actions are the applied ones, so they already hold any action noise and the shield's replacements.
     scripted = Loop(env, Script(actions), replace(loop.disturbance, action=0.0))
     signals = [name for name in recorded.signals if name in env.signals]
-    return _run_one(scripted, counterexample.key, counterexample.start, signals, len(actions))
+    player = None
+    if counterexample.script:
+        from saferl.rollout.script import Layout, Player, script_of
+
+        layout = Layout(env, loop.noise)
+        player = Player(layout, script_of(counterexample, layout))
+    return _run_one(scripted, counterexample.key, counterexample.start, signals, len(actions), player)
 
 
-def _run_one(loop: Loop, key: int, start: Floats | None, signals: list[str], horizon: int | None) -> Traces:
+def _run_one(
+    loop: Loop, key: int, start: Floats | None, signals: list[str], horizon: int | None, player: "Player | None" = None
+) -> Traces:
     starts = None if start is None else np.array([start], np.float64)
     keys = np.array([key], np.uint64)
-    return run_batch(loop, keys, np.zeros(1, np.int64), signals, starts=starts, horizon=horizon, real=True)
+    return run_batch(
+        loop, keys, np.zeros(1, np.int64), signals, starts=starts, horizon=horizon, real=True, player=player
+    )
 
 
 class Script(Policy):
