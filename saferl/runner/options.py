@@ -75,11 +75,11 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
     },
     "verifier": {
         "sampling": Option(verifiers.SamplingSettings, stages.prepare_sampling, stages.run_sampling),
+        "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
         "crown": Option(CrownSettings, bounds_stages.prepare_crown, bounds_stages.run_crown),
         "vnnlib": Option(
             VnnlibSettings, bounds_stages.prepare_vnnlib, bounds_stages.run_vnnlib, "every VNN-LIB query is unsat"
         ),
-        "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
         "reach": Option(ReachSettings, reach_stages.prepare_reach, reach_stages.run_reach),
         "certificate": Option(CertificateSettings, reach_stages.prepare_reach, reach_stages.run_certificate),
         "exact": Option(ExactSettings, finite_stages.prepare_exact, finite_stages.run_exact),
