@@ -13,6 +13,7 @@ defaults:
   - disturbance: none
   - verifier: none
   - shield: none
+  - stress: none
   - smc: none
   - comparison: none
   - _self_

@@ -44,11 +44,13 @@ class _Chance:
     def __init__(self, keys: Keys, script: Floats | None) -> None:
         self._keys = keys
         self._script = np.empty((len(keys), 0)) if script is None else script
+        #: An adversary's draws for the next step, in place of the keys'.
+        self.steered: Draws | None = None
 
     def at(self, position: int) -> Floats:
         if position < self._script.shape[1]:
             return self._script[:, position]
-        return Draws(self._keys, position).uniform("environment")[:, 0]
+        return (self.steered or Draws(self._keys, position)).uniform("environment")[:, 0]
 
     def keep(self, running: Bools) -> None:
         self._keys, self._script = self._keys[running], self._script[running]
@@ -69,6 +71,10 @@ class FiniteSimulator:
         chosen = np.ascontiguousarray(actions, np.int64)
         self._states, events = self._model.draw_steps(self._states, chosen, self._chance.at(self._steps))
         return self._frame(events)
+
+    def steer(self, draws: Draws) -> None:
+        if draws.step:
+            self._chance.steered = draws
 
     def keep(self, running: Bools) -> None:
         self._states = self._states[running]
@@ -103,6 +109,10 @@ class RealFiniteSimulator(GymSimulator):
     def step(self, actions: Array, pushes: Floats | None) -> Frame:
         self._each(GivenNumbers, self._chance.at(self._steps + 1).tolist())
         return super().step(actions, None)
+
+    def steer(self, draws: Draws) -> None:
+        if draws.step:
+            self._chance.steered = draws
 
     def keep(self, running: Bools) -> None:
         self._chance.keep(running)

@@ -14,9 +14,10 @@ from saferl.core.arrays import Array, Batch, Floats, Ints, Keys
 from saferl.core.counterexample import Counterexample
 from saferl.core.errors import SafeRLError, require
 from saferl.core.random import Draws
+from saferl.envs.environment import Environment
 from saferl.envs.simulation_env import START, STEP, SimulationEnvironment
 from saferl.envs.spaces import components
-from saferl.rollout.loop import Loop
+from saferl.rollout.noise import Noise
 
 #: From observations, with the position as a last column, to the standard normal numbers of the next step.
 Reaction = Callable[[Floats], Floats]
@@ -45,9 +46,9 @@ class _Columns:
 class Layout:
     """A script's row of normal numbers: those of the start, then those of each step."""
 
-    def __init__(self, loop: Loop) -> None:
-        start, step = loop.noise.drawn()
-        if isinstance(loop.env, SimulationEnvironment) and (description := loop.env.description).grey:
+    def __init__(self, env: Environment, noise: Noise) -> None:
+        start, step = noise.drawn()
+        if isinstance(env, SimulationEnvironment) and (description := env.description).grey:
             start[START], step[STEP] = np.ones(description.start_size, bool), np.ones(description.step_size, bool)
         self.start, self.step = _Columns(start), _Columns(step)
         self.start_size, self.step_size = self.start.size, self.step.size

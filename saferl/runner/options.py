@@ -8,14 +8,17 @@ from typing import Any
 from saferl.agents import settings as agents
 from saferl.core.result import Result
 from saferl.envs import settings as envs
+from saferl.envs import simulation_settings as simulations
 from saferl.envs.logs_settings import LogsSettings
 from saferl.envs.point_goal_settings import PointGoalSettings
 from saferl.monitor.settings import MonitorSettings
-from saferl.runner import bounds_stages, finite_stages, reach_stages, shield_stages, smc_stages, stages
+from saferl.runner import bounds_stages, finite_stages, reach_stages, shield_stages, smc_stages, stages, stress_stages
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
 from saferl.shield import settings as shields
 from saferl.smc import settings as smc
+from saferl.smc.rare_settings import RareSettings
+from saferl.stress import settings as stress
 from saferl.verify import settings as verifiers
 from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.exact_settings import ExactSettings
@@ -48,6 +51,12 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "gridworld": Option(envs.GridworldSettings, stages.prepare_environment),
         "watertank": Option(envs.WaterTankSettings, stages.prepare_environment),
         "point_goal": Option(PointGoalSettings, stages.prepare_environment),
+        "walk1d": Option(simulations.Walk1dSettings, stages.prepare_environment),
+        "walk2d": Option(simulations.ExampleSettings, stages.prepare_environment),
+        "pedestrian": Option(simulations.ExampleSettings, stages.prepare_environment),
+        "collision": Option(simulations.ExampleSettings, stages.prepare_environment),
+        "simulator": Option(simulations.SimulatorSettings, stages.prepare_environment),
+        "remote": Option(simulations.RemoteSettings, stages.prepare_environment),
         "logs": Option(LogsSettings, smc_stages.prepare_logs),
     },
     "shield": {
@@ -84,10 +93,20 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "certificate": Option(CertificateSettings, reach_stages.prepare_reach, reach_stages.run_certificate),
         "exact": Option(ExactSettings, finite_stages.prepare_exact, finite_stages.run_exact),
     },
+    "stress": {
+        "mcs": Option(stress.McsSettings, stress_stages.prepare_stress, stress_stages.run_stress),
+        "mcts": Option(stress.MctsSettings, stress_stages.prepare_stress, stress_stages.run_stress),
+        "cem": Option(stress.CemSettings, stress_stages.prepare_stress, stress_stages.run_stress),
+        "qlearning": Option(stress.QLearningSettings, stress_stages.prepare_stress, stress_stages.run_stress),
+        "sac": Option(stress.SacSettings, stress_stages.prepare_stress, stress_stages.run_stress),
+        "custom": Option(stress.CustomSettings, stress_stages.prepare_stress, stress_stages.run_stress),
+        "replay": Option(stress.ReplaySettings, stress_stages.prepare_stress, stress_stages.run_stress),
+    },
     "smc": {
         "sequential": Option(smc.SequentialSettings, smc_stages.prepare_smc, smc_stages.run_smc),
         "fixed": Option(smc.FixedSettings, smc_stages.prepare_smc, smc_stages.run_smc),
         "test": Option(smc.ThresholdSettings, smc_stages.prepare_smc, smc_stages.run_smc),
+        "rare": Option(RareSettings, stress_stages.prepare_rare, stress_stages.run_rare),
     },
 }
 

@@ -72,14 +72,14 @@ def horizon_of(env: Environment, horizon: int | None, fix: str) -> int:
 
 
 class StressProblem:
-    """Failure is violating the formula. Distance is its robustness, or a simulation's own if it asks only of `event`."""
+    """Failure is violating the formula. Distance is its robustness or, if it reads only `event`, a simulation's."""
 
     def __init__(
         self, loop: Loop, formula: Formula, *, horizon: int | None = None, workers: int | None = None,
         signals: Sequence[str] = (),
     ) -> None:  # fmt: skip
         """`signals` are recorded beside those that the search itself needs."""
-        self.loop, self.formula, self.layout = loop, formula, Layout(loop)
+        self.loop, self.formula, self.layout = loop, formula, Layout(loop.env, loop.noise)
         self.horizon = horizon_of(loop.env, horizon, "env.max_steps")
         env, self._workers = loop.env, workers
         self._own_distance = isinstance(env, SimulationEnvironment) and formula.signals == {"event"}
@@ -119,6 +119,13 @@ class StressProblem:
         """Ordinary episodes."""
         seeds = generator.integers(2**64, size=(count, self.horizon + 1), dtype=np.uint64)
         return Scripts(generator.standard_normal((count, self.size)), seeds)
+
+    def undisturbed(self, seen: Floats) -> Floats:
+        """The null adversary: every variable of a step takes its median, which for noise is zero."""
+        return np.zeros((len(seen), self.layout.step_size))
+
+    def recording(self, signals: Sequence[str]) -> "StressProblem":
+        return StressProblem(self.loop, self.formula, horizon=self.horizon, workers=self._workers, signals=signals)
 
     def cut(self, scripts: Scripts, horizon: int) -> Scripts:
         """The same episodes, stopped after so many steps."""

@@ -1,0 +1,2 @@
+# No stress testing.
+kind: none

@@ -1,0 +1,52 @@
+"""The options of the `stress` group, and `smc=rare`, which builds on them. Imports stay inside, as in `stages`."""
+
+from dataclasses import replace
+
+from saferl.core.errors import require
+from saferl.core.result import Result
+from saferl.runner.context import Context
+from saferl.runner.folder import MAX_COUNTEREXAMPLES
+from saferl.smc.rare_settings import RareSettings
+from saferl.stress.settings import StressSettings
+
+_HOW_TO_REPLAY = (
+    "To replay a failure, repeat this run's command with stress=replay stress.path=FOLDER/stress/counterexamples/00.json "
+    "in place of its stress settings."
+)
+
+
+def prepare_stress(context: Context, settings: StressSettings) -> None:
+    from saferl.stress.stress import check_stress
+
+    context.require_formula(f"stress={context.experiment.choices['stress'].kind}")
+    check_stress(context.env, context.spec, context.experiment.disturbance, settings)
+
+
+def run_stress(context: Context, settings: StressSettings) -> Result:
+    from saferl.stress.stress import stress
+
+    device = context.experiment.run.device
+    result = stress(context.loop, context.spec, settings, seed=context.seed, workers=context.workers, device=device)
+    # The folder writes only the first few by itself, and every failure that was asked for must have its file.
+    further = list(enumerate(result.counterexamples))[MAX_COUNTEREXAMPLES:]
+    files = {**result.files, **{f"counterexamples/{index:02}.json": failure.save for index, failure in further}}
+    return replace(
+        result, files=files, assumptions=[*result.assumptions, *[_HOW_TO_REPLAY] * bool(result.counterexamples)]
+    )
+
+
+def prepare_rare(context: Context, settings: RareSettings) -> None:
+    from saferl.smc.rare import check_rare
+
+    require(
+        context.recording is None, "smc=rare runs episodes of its own, so it cannot read a recording. Use smc=fixed."
+    )
+    context.require_formula("smc=rare")
+    check_rare(context.env, context.spec, context.experiment.disturbance, settings)
+
+
+def run_rare(context: Context, settings: RareSettings) -> Result:
+    from saferl.smc.rare import rare
+
+    failures = context.results["stress"].counterexamples if "stress" in context.results else ()
+    return rare(context.loop, context.spec, settings, seed=context.seed, workers=context.workers, failures=failures)

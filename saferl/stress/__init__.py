@@ -1,0 +1,1 @@
+"""Adaptive stress testing: the likeliest ways in which a loop fails."""
