@@ -5,7 +5,6 @@ from dataclasses import replace
 from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.runner.context import Context
-from saferl.runner.folder import MAX_COUNTEREXAMPLES
 from saferl.smc.rare_settings import RareSettings
 from saferl.stress.settings import StressSettings
 
@@ -23,6 +22,7 @@ def prepare_stress(context: Context, settings: StressSettings) -> None:
 
 
 def run_stress(context: Context, settings: StressSettings) -> Result:
+    from saferl.runner.folder import MAX_COUNTEREXAMPLES
     from saferl.stress.stress import stress
 
     device = context.experiment.run.device
