@@ -81,11 +81,12 @@ class Grid:
             center, generators, size @ states.radius + margin, middle - half - margin, middle + half + margin
         )
 
-    def covering(self, box: Box) -> Ints:
-        """Shape (axes, cells): indices that hold the box. Along a ring they may go round."""
+    def covering(self, box: Box) -> Ints | None:
+        """Shape (axes, cells): indices that hold the box, or None if the grid does not. They may go round a ring."""
         image = self.indices_of(affine.box(box.low[:, None], box.high[:, None], self.dimensions))
-        ends = np.floor([image.low[:, 0], image.high[:, 0]]).astype(np.int64)
-        low, high = np.where(self.rings, ends, np.clip(ends, 0, self.sides - 1))
+        low, high = np.floor([image.low[:, 0], image.high[:, 0]]).astype(np.int64)
+        if np.any(~self.rings & ((low < 0) | (high >= self.sides))):
+            return None
         counts = np.minimum(high - low + 1, 2 * self.sides)
         return np.asarray(np.indices(tuple(counts)).reshape(self.dimensions, math.prod(counts)) + low[:, None])
 
@@ -104,7 +105,9 @@ class Layout:
         self._rings = alone[:, self._angles].any(axis=1)
         unchanged = [step.instructions[step.outputs[row]] == (Op.VAR, (), row) for row in variables]
         self._still = alone[:, unchanged].any(axis=1)
-        self._extents = np.maximum(2 * np.abs(self._directions) @ box.radius, 1e-6)
+        # Along a slanted axis the far corners of the domain are left out, but never those of the start.
+        reach = np.abs(self._directions @ (start.center - box.center)) + np.abs(self._directions) @ start.radius
+        self._extents = 2 * np.maximum(np.linalg.norm(self._directions * box.radius, axis=1), reach).clip(min=1e-6)
         self._weights = self._weigh(problem, actions)
 
     def grid(self, cells: float, multiple: int) -> Grid:

@@ -42,7 +42,7 @@ MAX_VARIABLES = 6
 _FIRST_CELLS, _FIRST_NODES = {1: 1 << 10, 2: 1 << 16, 3: 1 << 20}, 2_750_000
 _REFINEMENTS = (1, 4, 16)
 # Long moves lose less to the grid. Short ones react sooner to pushes.
-_STEPS = (4, 8, 2, 16, 1)
+_STEPS = (6, 3, 12, 1)
 # Where there are few state variables, there is time for more moves.
 _MOVES, _MOVES_IN_A_PLANE = 16, 64
 _IMAGE_BYTES = 48 << 20
@@ -131,9 +131,10 @@ class GridGame:
                 yield self.layout.grid(cells, width), sequences, width
 
     def _start_nodes(self, grid: Grid) -> Ints | None:
-        """None if the formula may be violated at position 0."""
+        """None if a start may lie off the grid, or violate the formula at position 0."""
         problem, box = self.problem, self._start
-        indices = grid.covering(box)
+        if (indices := grid.covering(box)) is None:
+            return None
         modes = np.full(indices.shape[1], problem.modes.initial)
         if problem.automaton.first_position == 0:
             cells = grid.blocks(indices, 1)
