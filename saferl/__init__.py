@@ -1,15 +1,10 @@
 """Monitor, verify, shield and statistically check RL agents against one temporal-logic spec.
 
-Each name is imported when it is first used, so that `import saferl` and `saferl --help` stay quick.
+Each name is imported when it is first used, so that `import saferl` and `saferl --help` stay quick. `__init__.pyi`
+lists them, for type checkers and for this loader alike. `rollout`, `monitor` and `smc` are packages, so the functions of
+those names are imported from their modules, as in `from saferl.smc.smc import smc`.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from saferl.envs.model import Model as Model
-
-def __getattr__(name: str) -> Any:
-    if name == "Model":
-        return import_module("saferl.envs.model").Model
-    raise AttributeError(name)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
