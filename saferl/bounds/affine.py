@@ -199,7 +199,7 @@ def _tighter(a: Affine) -> Affine:
 
 def to_float32(a: Affine) -> Affine:
     size = np.maximum(-a.low, a.high)
-    error = np.where(size < MAX32, FLOAT32 * size + TINY32, np.nan)
+    error = np.where(size < MAX32, FLOAT32 * size + TINY32 * (size > 0), np.nan)
     return add(a, interval(-error, error))
 
 

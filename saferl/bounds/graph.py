@@ -61,17 +61,21 @@ def enclose(program: Program, inputs: Sequence[Affine]) -> list[Affine]:
     return [values[position] for position in program.outputs]
 
 
-def given_true(program: Program, values: Sequence[Affine], premise: int, wanted: Sequence[int]) -> list[Affine]:
-    """The truth of the `wanted` instructions in those states in which the instruction `premise` is not zero.
+def implied(program: Program, values: Sequence[Affine], premise: int, holds: bool) -> dict[int, Affine]:
+    """Truth values, by instruction, in those states in which the instruction `premise` holds, or does not.
 
-    It follows the premise's own and, or and not down to its comparisons, which the wanted ones may share.
+    It follows the premise's own and, or and not down to its comparisons.
     """
     nowhere = np.zeros((), bool)
-    true: defaultdict[int, Bools] = defaultdict(lambda: nowhere, {premise: ~nowhere})
+    true: defaultdict[int, Bools] = defaultdict(lambda: nowhere)
     false: defaultdict[int, Bools] = defaultdict(lambda: nowhere)
+    (true if holds else false)[premise] = ~nowhere
+    truths = {}
     for position in range(premise, -1, -1):
         if position not in true and position not in false:
             continue
+        certain = affine.is_true(values[position]) | true[position]
+        truths[position] = affine.truth(certain, ~certain & (affine.is_false(values[position]) | false[position]))
         op, args, _ = program.instructions[position]
         if op is Op.NOT or (op is Op.EQ and program.instructions[args[1]] == (Op.CONST, (), 0.0)):
             true[args[0]], false[args[0]] = true[args[0]] | false[position], false[args[0]] | true[position]
@@ -79,16 +83,7 @@ def given_true(program: Program, values: Sequence[Affine], premise: int, wanted:
             # Only on values that are not negative do these act as and and or.
             logical = (values[args[0]].low >= 0) & (values[args[1]].low >= 0)
             for side, other in (args, args[::-1]):
-                if op is Op.MIN:
-                    true[side] = true[side] | logical & true[position]
-                else:
-                    true[side] = true[side] | logical & true[position] & affine.is_false(values[other])
-                    false[side] = false[side] | logical & false[position]
-    return [
-        affine.truth(
-            certain := affine.is_true(values[at]) | true[at], ~certain & (affine.is_false(values[at]) | false[at])
-        )
-        if at in true or at in false
-        else values[at]
-        for at in wanted
-    ]
+                alone = affine.is_true(values[other]) if op is Op.MIN else affine.is_false(values[other])
+                true[side] = true[side] | logical & true[position] & (alone | (op is Op.MIN))
+                false[side] = false[side] | logical & false[position] & (alone | (op is Op.MAX))
+    return truths

@@ -9,7 +9,7 @@ import numpy as np
 
 from saferl.bounds import affine
 from saferl.bounds.affine import Affine
-from saferl.bounds.graph import enclose, enclose_all
+from saferl.bounds.graph import enclose, enclose_all, implied
 from saferl.bounds.linearization import Linearizer
 from saferl.core import ops
 from saferl.core.arrays import Bools, Floats
@@ -119,13 +119,19 @@ class Controller:
         return affine.stack(enclose(self.network.input_program, observation), symbols, batch)
 
 
-def _needed_for(program: Program, values: Sequence[Affine], position: int, result: int) -> list[Affine]:
-    """What cannot be negative where a comparison, or a choice between two constants by one, gives `result`."""
-    op, args, _ = program.instructions[position]
+def _needed_for(program: Program, values: Sequence[Affine], output: int, action: int) -> list[Affine]:
+    """What cannot be negative where a condition, or a choice between two constants by one, gives `action`."""
+    op, args, _ = program.instructions[output]
+    condition, holds = output, action != 0
     if op is Op.WHERE and all(program.instructions[arg].op is Op.CONST for arg in args[1:]):
-        if_true, if_false = (program.instructions[arg].value == result for arg in args[1:])
-        return _needed_for(program, values, args[0], int(if_true)) if if_true != if_false else []
-    if op not in (Op.LT, Op.LE) or result not in (0, 1):
-        return []
-    gap = affine.subtract(values[args[1]], values[args[0]])
-    return [] if gap.generators is None else [gap if result else affine.negate(gap)]
+        if_true, if_false = (program.instructions[arg].value == action for arg in args[1:])
+        if if_true == if_false:
+            return []
+        condition, holds = args[0], if_true
+    gaps = []
+    for position, truth in implied(program, values, condition, holds).items():
+        op, args, _ = program.instructions[position]
+        if op in (Op.LT, Op.LE) and (gap := affine.subtract(values[args[1]], values[args[0]])).generators is not None:
+            # Where the comparison may go either way, the sign is zero and nothing is cut.
+            gaps.append(affine.multiply(affine.constant(truth.low + truth.high - 1), gap))
+    return gaps

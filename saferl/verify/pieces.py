@@ -12,7 +12,7 @@ import numpy as np
 
 from saferl.bounds import affine
 from saferl.bounds.affine import Affine
-from saferl.bounds.graph import enclose, enclose_all, given_true
+from saferl.bounds.graph import enclose, enclose_all, implied
 from saferl.bounds.modes import SETTLED, Reading
 from saferl.bounds.symbols import absorb_radius, narrow, range_where_non_negative
 from saferl.core.arrays import Bools, Floats, Ints
@@ -115,7 +115,8 @@ class Stepper:
         cut_short = reading.unfinished & ~affine.is_false(values[end])
         if cut_short.any():
             # Reaching a goal often both ends the episode and meets the formula, and a piece straddles both at once.
-            cut_short &= problem.modes.read(modes, given_true(problem.step, values, end, atoms)).unfinished
+            at_end = implied(problem.step, values, end, holds=True)
+            cut_short &= problem.modes.read(modes, [at_end.get(atom, values[atom]) for atom in atoms]).unfinished
         reading = reading._replace(bad=reading.bad | cut_short)
         return self._outcome([values[row] for row in state], reading, positions, values[end])
 

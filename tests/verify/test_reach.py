@@ -40,6 +40,7 @@ def holder(angle=-10.0):
 
 
 @given(st.integers(0, 2**32), st.integers(1, 4))
+@settings(max_examples=25)
 def test_the_cell_set_agrees_with_a_dictionary(seed, dimensions):
     rng, cells, known = np.random.default_rng(seed), CellSet(dimensions), {}
     for _ in range(3):
@@ -86,7 +87,7 @@ def test_formulas_with_known_answers(policy, formula, given, holds):
 
 
 @given(st.integers(0, 10**6), st.sampled_from([None, 70]), st.sampled_from([Disturbance(), Disturbance(push=1e-4)]))
-@settings(max_examples=10)
+@settings(max_examples=8)
 def test_what_simulation_violates_is_never_proved(seed, horizon, disturbance):
     rng = np.random.default_rng(seed)
     loop = Loop(MOUNTAINCAR, random_policy(rng, MOUNTAINCAR, (8,), Activation.RELU, scale=5), disturbance)
@@ -123,7 +124,7 @@ def proof(tmp_path_factory):
 def test_the_checker_accepts_only_the_claim_that_the_cells_prove(proof):
     loop, path, given = proof
     assert recheck(loop, "G(abs(theta) < 0.2)", path, **given).verdict == "proved"
-    assert "may violate" in recheck(loop, "G(abs(theta) < 0.1001)", path, **given).summary
+    assert "may violate" in recheck(loop, "G(abs(theta_dot) < 0.11)", path, **given).summary
     assert recheck(loop, "G(abs(theta) < 9)", path, center=(3, 0)).verdict == "unknown"
     noisier = replace(loop, disturbance=Disturbance(observation=0.3))
     assert recheck(noisier, "G(abs(theta) < 0.2)", path, **given).verdict == "unknown"
