@@ -1,9 +1,14 @@
 """What `shield=` does. As in `stages`, imports stay inside the functions."""
 
+from typing import TYPE_CHECKING
+
 from saferl.core.errors import SafeRLError
 from saferl.core.result import Result
 from saferl.runner.context import Context
 from saferl.shield.settings import GameSettings, PredictiveSettings, SynthesisSettings
+
+if TYPE_CHECKING:
+    from saferl.core.shield import Shield
 
 
 def prepare_finite(context: Context, settings: SynthesisSettings) -> None:
@@ -48,14 +53,20 @@ def run_game(context: Context, settings: GameSettings) -> Result:
 
 
 def prepare_predictive(context: Context, settings: PredictiveSettings) -> None:
-    from saferl.shield.predictive import make_predictive_shield
-
     context.require_formula("A shield")
-    make_predictive_shield(context.env, context.spec, settings, context.experiment.disturbance)
+    _predictive(context, settings)
 
 
 def run_predictive(context: Context, settings: PredictiveSettings) -> Result:
+    context.shield, result = _predictive(context, settings)
+    return result
+
+
+def _predictive(context: Context, settings: PredictiveSettings) -> "tuple[Shield, Result]":
+    from saferl.envs.point_goal import SafetyEnvironment
+    from saferl.shield.lidar import make_lidar_shield
     from saferl.shield.predictive import make_predictive_shield
 
-    context.shield, result = make_predictive_shield(context.env, context.spec, settings, context.experiment.disturbance)
-    return result
+    if isinstance(context.env, SafetyEnvironment):
+        return make_lidar_shield(context.env, context.spec, settings, context.experiment.disturbance)
+    return make_predictive_shield(context.env, context.spec, settings, context.experiment.disturbance)
