@@ -18,6 +18,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from saferl.agents.drills import Drill
 from saferl.agents.factory import make_agent
 from saferl.agents.lagrangian import Constrained, WithCost
 from saferl.agents.lockstep import LockstepVecEnv
@@ -81,7 +82,7 @@ def train(
             session.restore(model, resume)
             model.set_random_seed((seed * settings.envs + session.resumed_at) % (1 << 31))
             advance(session.resumed_at)
-        keeper = _Keeper(env, settings.eval_every, score, session, resume, advance)
+        keeper = _Keeper(env, settings, score, session, resume, advance)
         left = settings.steps - session.resumed_at
         model.learn(left, keeper, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
     history = session.history(time.monotonic() - began, settings, "twin" if is_twin(env) else "real")
@@ -99,6 +100,9 @@ def _vector_env(
 
     def make() -> GymEnv:
         instance = WithCost(env.make(), env) if isinstance(settings, PpoLagrangianSettings) else env.make()
+        if settings.starts and not shield:
+            drill = Drill(instance, env.require_model("agent.starts"), settings.starts)
+            instance = gym.wrappers.TimeLimit(drill, settings.drill_steps)
         recorded = Recorded(instance, session.log)
         trainable = _trainable(env.shielded(recorded, shield) if shield else recorded)
         return WithMask(trainable) if with_mask else trainable
@@ -182,7 +186,7 @@ class _Keeper(BaseCallback):
     def __init__(
         self,
         env: Environment,
-        every: int,
+        settings: DqnSettings | PpoSettings,
         score: Callable[[Policy], Score],
         session: Session,
         resume: Path | None,
@@ -190,7 +194,8 @@ class _Keeper(BaseCallback):
     ) -> None:
         super().__init__()
         self._env = env
-        self._every = every
+        self._every = settings.eval_every
+        self._may_stop = settings.stop_when_solved
         self._score = score
         self._session = session
         self._resume = resume
@@ -225,7 +230,7 @@ class _Keeper(BaseCallback):
             if self._session.best_step == step:
                 for file in candidate.iterdir():
                     shutil.copyfile(file, self._session.folder / file.name)
-        self._solved = score.solved
+        self._solved = score.solved and self._may_stop
 
 
 @contextmanager

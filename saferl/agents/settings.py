@@ -1,7 +1,7 @@
 """The keys of the `agent` group."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from saferl.core.errors import require
@@ -30,9 +30,20 @@ class TrainingSettings:
     eval_episodes: int | None = None
     #: The mean return that solves the task. By default Gymnasium's reward threshold, if there is one.
     target_return: float | None = None
+    #: False trains for all of `steps`. An agent keeps growing steadier long after its return is full.
+    stop_when_solved: bool = True
+    #: Ranges of state variables in which training episodes begin, in place of the start's. Needs a white-box model,
+    #: and does not apply under a shield, whose guarantee is for the start box.
+    starts: dict[str, tuple[float, float]] = field(default_factory=dict)
+    #: Cuts episodes that begin in `starts` after so many steps, which leaves more time for new ones.
+    drill_steps: int = 100
 
     def __post_init__(self) -> None:
-        _check_counts(self, "steps", "batch_size", "envs", "eval_every")
+        _check_counts(self, "steps", "batch_size", "envs", "eval_every", "drill_steps")
+        require(
+            all(-math.inf < low <= high < math.inf for low, high in self.starts.values()),
+            "Each range in agent.starts must be [low, high], both finite, with low <= high.",
+        )
         _check_fractions(self, "gamma")
         require(0 < self.learning_rate < math.inf, "agent.learning_rate must be positive.")
         require(all(width >= 1 for width in self.hidden), "Each width in agent.hidden must be at least 1.")

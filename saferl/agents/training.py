@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from gymnasium import spaces
 
+from saferl.agents.drills import drill_box
 from saferl.agents.settings import DqnSettings, FileSettings, PpoLagrangianSettings, TrainingSettings
 from saferl.agents.spaces import Space, Task, is_image, parts
 from saferl.agents.statistics import NO_STATISTICS
@@ -83,6 +84,8 @@ def checkpoint_in(folder: Path, deterministic: bool = True) -> FileSettings:
 
 
 def check_training(env: Environment, settings: TrainingSettings) -> None:
+    if settings.starts:
+        drill_box(env.require_model("agent.starts"), settings.starts)
     require(
         not isinstance(settings, PpoLagrangianSettings) or "cost" in env.signals,
         f"agent=ppo_lagrangian needs a cost, and {env.name} has none. "
