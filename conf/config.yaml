@@ -11,10 +11,12 @@ defaults:
   # Hyperparameters for one agent on one environment, where they differ from the agent's defaults.
   - optional tuning: ${env}_${agent}
   - disturbance: none
+  - risk: none
   - verifier: none
   - shield: none
   - stress: none
   - smc: none
+  - repair: none
   - comparison: none
   - _self_
   # A named recipe. It comes last, since it chooses options in the groups above.

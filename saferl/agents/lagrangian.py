@@ -4,6 +4,7 @@ A PID controller sets the multiplier after each rollout (Stooke, Achiam and Abbe
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +21,7 @@ from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.readout import Transitions
 from saferl.envs.spaces import stack
 
-_COST_KEY = "saferl_cost"
+_SIGNALS_KEY = "saferl_signals"
 #: The weight of the latest rollout in the running means.
 _SMOOTHING = 0.2
 
@@ -51,7 +52,7 @@ class Multiplier:
 
 
 class Constrained(VecEnvWrapper):
-    """Takes the multiplier times the cost from each reward. `venv` is in lockstep, or made of `WithCost` copies."""
+    """Takes the multiplier times the cost from each reward. `venv` is in lockstep, or has `WithSignals` in it."""
 
     def __init__(
         self, venv: VecEnv, settings: PpoLagrangianSettings, multiplier: Multiplier, max_steps: int | None
@@ -68,10 +69,7 @@ class Constrained(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         observations, rewards, ended, infos = self.venv.step_wait()
-        if isinstance(self.venv, LockstepVecEnv):
-            costs = self.venv.signal("cost")
-        else:
-            costs = np.array([info[_COST_KEY] for info in infos])
+        costs = step_signals(self.venv, infos, ["cost"])["cost"]
         require(bool(np.isfinite(costs).all()), "agent=ppo_lagrangian needs a finite cost at every step.")
         self._ages += 1
         self._lengths.extend(self._ages[ended].tolist())
@@ -92,12 +90,20 @@ class Constrained(VecEnvWrapper):
         self._sums, self._steps = np.zeros(2), 0
 
 
-class WithCost(gym.Wrapper[Any, Any, Any, Any]):
-    """Puts the `cost` signal into `info`, wherever the environment has it from."""
+def step_signals(venv: VecEnv, infos: Sequence[dict[str, Any]], names: Sequence[str]) -> dict[str, Array]:
+    """One value a copy, of the step that returned `infos`."""
+    if isinstance(inner := venv.unwrapped, LockstepVecEnv):
+        return {name: inner.signal(name) for name in names}
+    return {name: np.array([info[_SIGNALS_KEY][name] for info in infos]) for name in names}
 
-    def __init__(self, instance: GymEnv, env: Environment) -> None:
+
+class WithSignals(gym.Wrapper[Any, Any, Any, Any]):
+    """Puts these signals into `info`, wherever the environment has them from."""
+
+    def __init__(self, instance: GymEnv, env: Environment, names: Sequence[str]) -> None:
         super().__init__(instance)
-        self._readout, self._state_of = env.readout(["cost"]), env.state_of
+        self._names = list(dict.fromkeys(names))
+        self._readout, self._state_of = env.readout(self._names), env.state_of
         self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -113,4 +119,5 @@ class WithCost(gym.Wrapper[Any, Any, Any, Any]):
             stack(self.observation_space, [observation]), actions, [reward], [terminated], [truncated], [info],
             self._steps, before, self._state_of(self.env)[:, None],
         )  # fmt: skip
-        return observation, reward, terminated, truncated, {**info, _COST_KEY: self._readout.after_step(step).item()}
+        values = dict(zip(self._names, self._readout.after_step(step)[:, 0].tolist(), strict=True))
+        return observation, reward, terminated, truncated, {**info, _SIGNALS_KEY: values}

@@ -20,11 +20,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from saferl.agents.drills import Drill
 from saferl.agents.factory import make_agent
-from saferl.agents.lagrangian import Constrained, WithCost
+from saferl.agents.lagrangian import Constrained, WithSignals
 from saferl.agents.lockstep import LockstepVecEnv
 from saferl.agents.masked_dqn import MaskedDQN, MaskedNormalize, WithMask
 from saferl.agents.recording import Recorded, TrainingLog
 from saferl.agents.resume import Session
+from saferl.agents.retraining import Penalised, Retraining, continue_from
 from saferl.agents.settings import DqnSettings, PpoLagrangianSettings, PpoSettings
 from saferl.agents.spaces import is_image
 from saferl.agents.training import (
@@ -61,6 +62,7 @@ def train(
     device: str = "cpu",
     shield: Shield | None = None,
     resume: Path | None = None,
+    retraining: Retraining | None = None,
 ) -> History:
     """Fills the existing `folder` with the best checkpoint, the training episodes and the history.
 
@@ -73,11 +75,13 @@ def train(
     with (
         _failures_reported(env),
         _threads(torch.get_num_threads() if needs_convolutions(env.observation_space) else 1),
-        closing(_vector_env(env, settings, session, seed, shield)) as vector,
+        closing(_vector_env(env, settings, session, seed, shield, retraining)) as vector,
         progress("agent: training steps", settings.steps) as advance,
     ):
         model = _algorithm(vector, settings, seed, device, masked)
         model.set_logger(Logger(None, []))
+        if retraining and retraining.origin:
+            continue_from(retraining.origin, model)
         if resume is not None and resume.exists():
             session.restore(model, resume)
             model.set_random_seed((seed * settings.envs + session.resumed_at) % (1 << 31))
@@ -94,12 +98,18 @@ def train(
 
 
 def _vector_env(
-    env: Environment, settings: DqnSettings | PpoSettings, session: Session, seed: int, shield: Shield | None
+    env: Environment,
+    settings: DqnSettings | PpoSettings,
+    session: Session,
+    seed: int,
+    shield: Shield | None,
+    retraining: Retraining | None,
 ) -> VecEnv:
+    read = [*["cost"] * isinstance(settings, PpoLagrangianSettings), *(retraining.signals if retraining else ())]
     with_mask = shield is not None and shield.mode == "pre" and isinstance(settings, DqnSettings)
 
     def make() -> GymEnv:
-        instance = WithCost(env.make(), env) if isinstance(settings, PpoLagrangianSettings) else env.make()
+        instance = WithSignals(env.make(), env, read) if read else env.make()
         if settings.starts and not shield:
             drill = Drill(instance, env.require_model("agent.starts"), settings.starts)
             instance = gym.wrappers.TimeLimit(drill, settings.drill_steps)
@@ -114,6 +124,8 @@ def _vector_env(
         vector = DummyVecEnv([make] * settings.envs)
     if isinstance(settings, PpoLagrangianSettings):
         vector = Constrained(vector, settings, session.multiplier, env.max_steps)
+    if retraining:
+        vector = Penalised(vector, retraining, settings.gamma)
     normalize = settings.normalize and not needs_convolutions(env.observation_space)
     return (MaskedNormalize if with_mask else VecNormalize)(vector, gamma=settings.gamma) if normalize else vector
 

@@ -24,6 +24,9 @@ class Verdict(StrEnum):
     #: The outcomes of a statistical test, at its stated confidence.
     ACCEPTED = "accepted"
     REJECTED = "rejected"
+    #: About a model that was fitted to data. They are never a proof or a violation.
+    HOLDS_ON_FIT = "holds_on_fit"
+    FAILS_ON_FIT = "fails_on_fit"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +20,9 @@ from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance
 
+if TYPE_CHECKING:
+    from saferl.agents.retraining import Retraining
+
 _COMPILED_EPISODES = 128
 _REAL_EPISODES = 16
 #: The endurance test: so many time limits in a row, from a start box so many times as wide.
@@ -28,7 +33,12 @@ _CLEARANCE = 3.0
 
 
 def make_score(
-    env: Environment, settings: TrainedSettings, seed: int, workers: int | None, shield: Shield | None = None
+    env: Environment,
+    settings: TrainedSettings,
+    seed: int,
+    workers: int | None,
+    shield: Shield | None = None,
+    retraining: "Retraining | None" = None,
 ) -> Callable[[Policy], Score]:
     if isinstance(settings, TrainingSettings):
         env, settings = for_training(env, settings)
@@ -64,7 +74,13 @@ def make_score(
         endurance = _endurance(env, policy, episodes, seed)
         return Score(endurance == 1 and not ended.any(), mean_return, endurance)
 
-    return score
+    def less_penalty(retraining: "Retraining", gamma: float, policy: Policy) -> Score:
+        loop, signals = Loop(env, policy, shield=shield), ["reward", *retraining.signals]
+        traces = rollout(loop, episodes, seed=seed, stage="checkpoint", signals=signals, workers=workers)
+        shaped = traces["reward"] - retraining.charge(traces.signals, gamma)
+        return Score(False, float(shaped[traces.positions > 0].sum() / episodes))
+
+    return partial(less_penalty, retraining, settings.gamma) if retraining else score
 
 
 def _reward_threshold(env: Environment) -> float:

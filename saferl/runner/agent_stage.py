@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from saferl.agents.factory import make_agent
 from saferl.agents.folder import resolve_file
@@ -30,6 +31,9 @@ from saferl.runner.agent_model import RUNS_SCHEME, download_model, model_uri
 from saferl.runner.agent_result import loaded_result, training_result
 from saferl.runner.agent_score import make_score
 from saferl.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from saferl.agents.retraining import Retraining
 
 _ALGORITHMS = {
     DqnSettings: "dqn",
@@ -73,11 +77,12 @@ def obtain_agent(
     workers: int | None,
     cache: Path,
     shield: Shield | None = None,
+    retraining: "Retraining | None" = None,
 ) -> ObtainedAgent:
     """`spec` only counts the violations in training: it has no part in what is trained or kept. `shield` has."""
     if isinstance(settings, TrainedSettings):
         device = "cpu" if isinstance(settings, QLearningSettings) else resolve_device(env, device)
-        return _trained(env, settings, spec, seed, device, workers, cache, shield)
+        return _trained(env, settings, spec, seed, device, workers, cache, shield, retraining)
     folder = None
     if isinstance(settings, FileSettings) and settings.path.startswith(RUNS_SCHEME):
         folder = download_model(settings.path, cache)
@@ -96,12 +101,15 @@ def _trained(
     workers: int | None,
     cache: Path,
     shield: Shield | None,
+    retraining: "Retraining | None",
 ) -> ObtainedAgent:
     algorithm = _ALGORITHMS[type(settings)]
     label = re.sub(r"[^A-Za-z0-9]+", "_", env.name)[:60] + f"-{algorithm}-v{TRAINING_VERSION}"
     key = (env.fingerprint, env.signals, replace(settings, deterministic=True), seed, device)
-    train = partial(_train, env, settings, seed, device, workers, shield)
-    folder, cached = cached_folder(cache, label, (*key, shield.fingerprint) if shield else key, train)
+    train = partial(_train, env, settings, seed, device, workers, shield, retraining)
+    folder, cached = cached_folder(
+        cache, label, (*key, *(one.fingerprint for one in (shield, retraining) if one)), train
+    )
     source = checkpoint_in(folder, settings.deterministic)
     policy = make_agent(env, source)
     policy.name = algorithm
@@ -115,14 +123,16 @@ def _train(
     device: str,
     workers: int | None,
     shield: Shield | None,
+    retraining: "Retraining | None",
     folder: Path,
 ) -> None:
-    score = make_score(env, settings, seed, workers, shield)
+    score = make_score(env, settings, seed, workers, shield, retraining)
     if isinstance(settings, QLearningSettings):
         train_table(env, settings, score, folder, seed=seed, shield=shield)
     else:
         from saferl.agents.sb3_training import train
 
+        resume = folder.with_suffix(".resume")
         train(
-            env, settings, score, folder, seed=seed, device=device, shield=shield, resume=folder.with_suffix(".resume")
+            env, settings, score, folder, seed=seed, device=device, shield=shield, resume=resume, retraining=retraining
         )

@@ -11,10 +11,12 @@ from saferl.core.result import Result
 from saferl.runner.settings import Experiment
 
 if TYPE_CHECKING:
+    from saferl.agents.retraining import Retraining
     from saferl.core.policy import Policy
     from saferl.core.shield import Shield
     from saferl.envs.environment import Environment
     from saferl.envs.logs import Recording
+    from saferl.risk.risk import Risk
     from saferl.rollout.loop import Loop
     from saferl.runner.agent_stage import ObtainedAgent
     from saferl.spec.spec import Spec
@@ -34,6 +36,8 @@ class Context:
     agent: "ObtainedAgent | None" = None
     #: Set by its stage, which runs before any other.
     shield: "Shield | None" = None
+    #: Set by its stage, which is chosen whenever a later one needs it.
+    risk: "Risk" = field(init=False)
     #: The other agents that a stage compares it with, by name.
     rivals: dict[str, "Policy"] = field(default_factory=dict)
     #: Of the stages that have run.
@@ -63,12 +67,14 @@ class Context:
     def cache(self) -> Path:
         return Path(self.experiment.run.cache).resolve()
 
-    def obtain_agent(self, settings: AgentSettings, shield: "Shield | None") -> "ObtainedAgent":
+    def obtain_agent(
+        self, settings: AgentSettings, shield: "Shield | None", retraining: "Retraining | None" = None
+    ) -> "ObtainedAgent":
         from saferl.runner.agent_stage import obtain_agent
 
         return obtain_agent(
             self.env, settings, self.spec, seed=self.seed, device=self.experiment.run.device, workers=self.workers,
-            cache=self.cache, shield=shield,
+            cache=self.cache, shield=shield, retraining=retraining,
         )  # fmt: skip
 
     def write_model(self, path: Path) -> None:

@@ -12,7 +12,19 @@ from saferl.envs import simulation_settings as simulations
 from saferl.envs.logs_settings import LogsSettings
 from saferl.envs.point_goal_settings import PointGoalSettings
 from saferl.monitor.settings import MonitorSettings
-from saferl.runner import bounds_stages, finite_stages, reach_stages, shield_stages, smc_stages, stages, stress_stages
+from saferl.repair.settings import PenaltySettings
+from saferl.risk.settings import BinsSettings, LogisticSettings
+from saferl.runner import (
+    bounds_stages,
+    finite_stages,
+    reach_stages,
+    repair_stages,
+    risk_stages,
+    shield_stages,
+    smc_stages,
+    stages,
+    stress_stages,
+)
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
 from saferl.shield import settings as shields
@@ -22,6 +34,8 @@ from saferl.stress import settings as stress
 from saferl.verify import settings as verifiers
 from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.exact_settings import ExactSettings
+from saferl.verify.fitted_settings import FittedCrownSettings, FittedSmtSettings
+from saferl.verify.markov_settings import MarkovSettings
 from saferl.verify.reach_settings import CertificateSettings, ReachSettings
 from saferl.verify.vnnlib_settings import VnnlibSettings
 
@@ -39,6 +53,15 @@ class Option:
     run: Callable[[Context, Any], Result] | None = None
     #: Set for an option that runs alone, with no environment, agent or spec: what it checks, in words.
     own_requirement: str | None = None
+    #: Takes its place under `verifier.dynamics=fitted`.
+    fitted: "Option | None" = None
+
+    def for_settings(self, settings: object) -> "Option":
+        return self.fitted if self.fitted and isinstance(settings, self.fitted.settings) else self
+
+
+_FITTED_SMT = Option(FittedSmtSettings, risk_stages.prepare_fitted_smt, risk_stages.run_fitted_smt)
+_FITTED_CROWN = Option(FittedCrownSettings, risk_stages.prepare_fitted_crown, risk_stages.run_fitted_crown)
 
 
 #: Groups in the order in which they are prepared and run. A stage is named after its group.
@@ -82,10 +105,15 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
     "comparison": {
         "shield": Option(ComparisonSettings, finite_stages.prepare_comparison, finite_stages.run_comparison),
     },
+    "risk": {
+        "bins": Option(BinsSettings, risk_stages.prepare_risk, risk_stages.run_risk),
+        "logistic": Option(LogisticSettings, risk_stages.prepare_risk, risk_stages.run_risk),
+    },
     "verifier": {
         "sampling": Option(verifiers.SamplingSettings, stages.prepare_sampling, stages.run_sampling),
-        "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt),
-        "crown": Option(CrownSettings, bounds_stages.prepare_crown, bounds_stages.run_crown),
+        "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt, fitted=_FITTED_SMT),
+        "crown": Option(CrownSettings, bounds_stages.prepare_crown, bounds_stages.run_crown, fitted=_FITTED_CROWN),
+        "markov": Option(MarkovSettings, risk_stages.prepare_markov, risk_stages.run_markov),
         "vnnlib": Option(
             VnnlibSettings, bounds_stages.prepare_vnnlib, bounds_stages.run_vnnlib, "every VNN-LIB query is unsat"
         ),
@@ -107,6 +135,9 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "fixed": Option(smc.FixedSettings, smc_stages.prepare_smc, smc_stages.run_smc),
         "test": Option(smc.ThresholdSettings, smc_stages.prepare_smc, smc_stages.run_smc),
         "rare": Option(RareSettings, stress_stages.prepare_rare, stress_stages.run_rare),
+    },
+    "repair": {
+        "penalty": Option(PenaltySettings, repair_stages.prepare_repair, repair_stages.run_repair),
     },
 }
 

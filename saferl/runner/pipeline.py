@@ -58,7 +58,7 @@ def _prepare(context: Context, tracker: Tracker) -> None:
         check_reachable(uri)
     with progress("checking the set-up"):
         for group, choice in experiment.choices.items():
-            if prepare := OPTIONS[group][choice.kind].prepare:
+            if prepare := OPTIONS[group][choice.kind].for_settings(choice.settings).prepare:
                 prepare(context, choice.settings)
     if experiment.run.tracking.enabled:
         with progress("opening MLflow"):
@@ -67,7 +67,7 @@ def _prepare(context: Context, tracker: Tracker) -> None:
 
 def _run_stages(context: Context, record: RunRecord, folder: RunFolder, tracker: Tracker) -> None:
     for group, choice in context.experiment.choices.items():
-        if (run := OPTIONS[group][choice.kind].run) is None:
+        if (run := OPTIONS[group][choice.kind].for_settings(choice.settings).run) is None:
             continue
         started = time.perf_counter()
         with progress(group):

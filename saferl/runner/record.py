@@ -13,6 +13,8 @@ VERDICT_WORDS = {
     Verdict.UNKNOWN: "The requirement was neither proved nor refuted.",
     Verdict.ACCEPTED: "The statistical test passed, at its stated confidence.",
     Verdict.REJECTED: "The statistical test failed, at its stated confidence.",
+    Verdict.HOLDS_ON_FIT: "The check holds on a model fitted to data. That is no proof.",
+    Verdict.FAILS_ON_FIT: "The check fails on a model fitted to data. That is no counterexample.",
 }
 
 

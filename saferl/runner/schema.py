@@ -12,7 +12,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 from saferl.rollout.settings import Disturbance
-from saferl.runner.options import OPTIONS
+from saferl.runner.options import OPTIONS, Option
 from saferl.runner.settings import Experiment, RunSettings
 from saferl.spec.settings import SpecSettings
 
@@ -20,16 +20,26 @@ from saferl.spec.settings import SpecSettings
 REQUIRED = "???"
 #: The key in each group that names its option in `OPTIONS`.
 KIND = "kind"
+DYNAMICS = "dynamics"
 
 
 def register_schemas() -> None:
     store = ConfigStore.instance()
-    store.store("run", _defaults(RunSettings), group="schema", package="_global_")
-    store.store("spec", _defaults(SpecSettings) | {"formula": REQUIRED}, group="schema", package="spec")
-    store.store("disturbance", _defaults(Disturbance), group="schema", package="disturbance")
+    store.store("run", defaults_of(RunSettings), group="schema", package="_global_")
+    store.store("spec", defaults_of(SpecSettings) | {"formula": REQUIRED}, group="schema", package="spec")
+    store.store("disturbance", defaults_of(Disturbance), group="schema", package="disturbance")
     for group, options in OPTIONS.items():
         for name, option in options.items():
-            store.store(name, {KIND: name} | _defaults(option.settings), group=f"schema/{group}", package=group)
+            store.store(name, {KIND: name} | _node(option), group=f"schema/{group}", package=group)
+
+
+def _node(option: Option) -> dict[str, Any]:
+    """A key whose default depends on the dynamics is left out, and so falls to the dataclass that is chosen."""
+    own = defaults_of(option.settings)
+    if option.fitted is None:
+        return own
+    other = defaults_of(option.fitted.settings)
+    return {DYNAMICS: None} | {key: value for key, value in own.items() if other.get(key, value) == value}
 
 
 def plain(value: Any) -> Any:
@@ -58,7 +68,7 @@ def _leaves(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{key}", value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _defaults(settings: type) -> dict[str, Any]:
+def defaults_of(settings: type) -> dict[str, Any]:
     defaults = {}
     for field in fields(settings):
         default = field.default if field.default_factory is MISSING else field.default_factory()

@@ -19,11 +19,14 @@ def prepare_logs(context: Context, settings: LogsSettings) -> None:
     from saferl.spec.spec import make_spec
 
     experiment = context.experiment
-    unusable = [group for group in experiment.choices if group not in ("env", "monitor", "smc")]
+    unusable = [group for group in experiment.choices if group not in ("env", "monitor", "risk", "smc")]
+    if "verifier" in unusable and experiment.choices["verifier"].kind == "markov":
+        unusable.remove("verifier")
     unusable += ["disturbance"] * (experiment.disturbance != Disturbance())
     require(
         not unusable,
-        f"env=logs reads episodes that have already run, so it works with the monitor and smc=fixed only. "
+        f"env=logs reads episodes that have already run, so it works with the monitor, risk, verifier=markov and "
+        "smc=fixed only. "
         f"Leave out: {', '.join(unusable)}.",
     )
     context.require_formula("env=logs")
@@ -31,6 +34,8 @@ def prepare_logs(context: Context, settings: LogsSettings) -> None:
     if smc := experiment.choices.get("smc"):
         for one in smc.settings.properties.values():
             formulas += [one.formula or "", *(one.signals or ())]
+    if risk := experiment.choices.get("risk"):
+        formulas += [getattr(risk.settings, "feature", None) or "", *(getattr(risk.settings, "features", None) or ())]
     context.recording = read_logs(settings, " ".join(formulas))
     context.spec = make_spec(experiment.spec, context.recording.traces.signals)
 

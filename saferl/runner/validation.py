@@ -11,8 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from saferl.core.errors import SafeRLError, did_you_mean, require
 from saferl.rollout.settings import Disturbance
-from saferl.runner.options import CONF, OPTIONS
-from saferl.runner.schema import KIND, REQUIRED
+from saferl.runner.implied import with_implied
+from saferl.runner.options import CONF, OPTIONS, Option
+from saferl.runner.schema import DYNAMICS, KIND, REQUIRED
 from saferl.runner.settings import NEUTRAL_FORMULA, Choice, Experiment, RunSettings, TrackingSettings
 from saferl.spec.settings import SpecSettings
 
@@ -25,7 +26,7 @@ def to_experiment(config: DictConfig) -> Experiment:
         tree = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     except OmegaConfBaseException as error:
         raise SafeRLError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    sections = {name: _section(tree.pop(name, None), name) for name in (*OPTIONS, "spec", "disturbance")}
+    sections = with_implied({name: _section(tree.pop(name, None), name) for name in (*OPTIONS, "spec", "disturbance")})
     _check_keys(tree, "", [*_keys(RunSettings), *sections])
     _check_keys(_section(tree.get("tracking"), "tracking"), "tracking.", _keys(TrackingSettings))
     run = _convert(RunSettings, tree, "")
@@ -51,6 +52,14 @@ def to_experiment(config: DictConfig) -> Experiment:
     return Experiment(run, spec, disturbance, choices, has_requirement)
 
 
+def tuned(settings: type[Settings], env: str, agent: str) -> Settings:
+    """What `env=ENV agent=AGENT` would train with."""
+    file = CONF / "tuning" / f"{env}_{agent}.yaml"
+    return _convert(
+        settings, cast(Node, OmegaConf.to_container(OmegaConf.load(file))) if file.is_file() else {}, "agent."
+    )
+
+
 def _section(node: object, name: str) -> Node:
     if node is None:
         return {}
@@ -64,15 +73,20 @@ def _choose(group: str, node: Node) -> Choice | None:
     kind = str(node.get(KIND, "none"))
     require(kind == "none" or kind in options, f"{group} has no option '{kind}'. {did_you_mean(kind, options)}")
     given = {key: value for key, value in node.items() if key != KIND}
-    known = _keys(options[kind].settings) if kind in options else []
+    known = _all_keys(options[kind]) if kind in options else []
     for key in given:
-        if key not in known and (owners := [name for name, one in options.items() if key in _keys(one.settings)]):
+        if key not in known and (owners := [name for name, one in options.items() if key in _all_keys(one)]):
             listed = ", ".join(f"{group}={owner}" for owner in owners)
             raise SafeRLError(f"{group}={kind} has no key {group}.{key}. It belongs to: {listed}.")
     if kind == "none":
-        _check_keys(given, f"{group}.", {key: None for one in options.values() for key in _keys(one.settings)})
+        _check_keys(given, f"{group}.", {key: None for one in options.values() for key in _all_keys(one)})
         return None
-    return Choice(kind, _convert(options[kind].settings, given, f"{group}."))
+    option = (DYNAMICS in given and options[kind].fitted) or options[kind]
+    return Choice(kind, _convert(option.settings, given, f"{group}."))
+
+
+def _all_keys(option: Option) -> list[str]:
+    return _keys(option.settings) + (_keys(option.fitted.settings) if option.fitted else [])
 
 
 def _keys(settings: type) -> list[str]:

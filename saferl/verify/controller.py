@@ -18,6 +18,7 @@ from saferl.core.expr import Op, var
 from saferl.core.network import Layer
 from saferl.core.policy import Policy
 from saferl.core.program import Program
+from saferl.rollout.loop import Loop
 from saferl.rollout.problem import Problem
 from saferl.verify.refusals import check_policy
 
@@ -40,7 +41,7 @@ class Choice(NamedTuple):
 
 
 class Controller:
-    def __init__(self, problem: Problem, policy: Policy, bounder: Bounder | None = None) -> None:
+    def __init__(self, problem: Problem | Loop, policy: Policy, bounder: Bounder | None = None) -> None:
         check_policy(policy)
         self.space = problem.env.action_space
         self.discrete = isinstance(self.space, gym.spaces.Discrete)
@@ -58,7 +59,7 @@ class Controller:
         self.program = None if self.free or self.network is not None else policy.program
         self.linearizer = None if self.network is None else Linearizer(self.network.layers)
         self.bounds = self.linearizer if self.network is None or bounder is None else bounder(self.network.layers)
-        names = problem.model.action_names
+        names = problem.env.action_names
         #: The engine's cast of a continuous action to the type of its space.
         self.cast = Program(names, [ops.float32(var(name)) for name in names])
 

@@ -1,0 +1,2 @@
+# The agent is not retrained.
+kind: none

@@ -1,0 +1,1 @@
+"""Retrains an agent away from where it is unsafe."""
