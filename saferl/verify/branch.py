@@ -15,9 +15,6 @@ from saferl.core.box import Box
 from saferl.verify.pieces import ANY_ACTION, Outcome, Pieces, Stepper
 
 _BATCH = 2048
-# A piece that has branched this often without shrinking is halved, before its doubles multiply.
-_BLIND_BRANCHES = 6
-_SHRUNK = 0.8
 _NEGLIGIBLE = 0.05
 
 
@@ -35,7 +32,6 @@ class Claims:
     actions: Ints
     cleared: Ints
     splits: Ints
-    blind: Ints
 
     def __len__(self) -> int:
         return len(self.regions)
@@ -100,7 +96,7 @@ class BranchAndBound:
         zeros = np.zeros(count, np.int64)
         low, high = np.array([box.low for box in regions]).T, np.array([box.high for box in regions]).T
         actions = np.full((horizon, count), ANY_ACTION)
-        self._waiting = [Claims(np.arange(count), low, high, actions, zeros - 1, zeros, zeros)]
+        self._waiting = [Claims(np.arange(count), low, high, actions, zeros - 1, zeros)]
         self._stack: list[_Work] = []
         self._batch = max(16, min(_BATCH, (1 << 22) // horizon))
         self.steps_bounded = 0
@@ -154,11 +150,7 @@ class BranchAndBound:
         origins = narrow(work.origins[:, parents], branches.low, branches.high)
         claims = work.claims[parents]
         claims.actions[positions[parents], np.arange(len(parents))] = branches.actions
-        doubled = np.bincount(parents, minlength=len(positions))[parents] > 1
-        blind = doubled & (np.prod((branches.high - branches.low) / 2, axis=0) > _SHRUNK)
-        self._sort_out(
-            replace(claims, low=origins.low, high=origins.high, blind=claims.blind + blind), outcome, origins
-        )
+        self._sort_out(replace(claims, low=origins.low, high=origins.high), outcome, origins)
 
     def _sort_out(self, claims: Claims, outcome: Outcome, origins: Affine) -> None:
         pieces = outcome.pieces
@@ -176,11 +168,8 @@ class BranchAndBound:
             box, actions = Box(claims.low[:, index], claims.high[:, index]), claims.actions[:position, index]
             if self._open[region] and not self._refute(Doubt(region, box, tuple(actions.tolist()), position)):
                 self._open[region] = False
-        crowded = outcome.running & (claims.blind >= _BLIND_BRANCHES) & (not self._stepper.controller.free)
-        again = (doubtful | crowded) & splittable
-        if again.any():
-            cleared = np.maximum(claims.cleared, pieces.positions - doubtful)
-            self._halve(replace(claims, cleared=cleared)[again], pieces[again])
+        if (again := doubtful & splittable).any():
+            self._halve(replace(claims, cleared=pieces.positions - 1)[again], pieces[again])
         self.unfinished[claims.regions[outcome.unfinished & ~outcome.running & ~again]] = True
         if (onward := outcome.running & ~again).any():
             self._stack.append(_Work(claims, pieces, origins).part(onward))
@@ -202,5 +191,5 @@ class BranchAndBound:
         middle = (claims.low[axes] + claims.high[axes]) / 2
         upper_low, lower_high = claims.low.copy(), claims.high.copy()
         upper_low[axes] = lower_high[axes] = middle
-        claims = replace(claims, splits=claims.splits + 1, blind=np.zeros_like(claims.blind))
+        claims = replace(claims, splits=claims.splits + 1)
         self._waiting += [replace(claims, high=lower_high), replace(claims, low=upper_low)]

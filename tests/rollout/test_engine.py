@@ -131,7 +131,11 @@ def test_an_impossible_action_is_refused(cartpole, action):
 
 @pytest.mark.parametrize(
     ("disturbance", "message"),
-    [({"push": {"thet": 1}}, "Did you mean 'theta'"), ({"observation": (1, 2)}, "2 sizes"), ({"action": 2}, "at most 1")],
+    [
+        ({"push": {"thet": 1}}, "Did you mean 'theta'"),
+        ({"observation": (1, 2)}, "2 sizes"),
+        ({"action": 2}, "at most 1"),
+    ],
 )
 def test_a_disturbance_that_does_not_fit_is_refused(cartpole, disturbance, message):
     with pytest.raises(SafeRLError, match=message):
