@@ -16,7 +16,19 @@ from saferl.core.program import Program
 from tests.builders import random_layers
 
 seeds = st.integers(0, 2**32)
-UNARY = [ops.sin, ops.cos, ops.tanh, ops.exp, ops.log, ops.sqrt, ops.floor, ops.float32, abs, lambda a: -a, lambda a: a**2]
+UNARY = [
+    ops.sin,
+    ops.cos,
+    ops.tanh,
+    ops.exp,
+    ops.log,
+    ops.sqrt,
+    ops.floor,
+    ops.float32,
+    abs,
+    lambda a: -a,
+    lambda a: a**2,
+]
 BINARY = [
     *(lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b, lambda a, b: a / b, ops.minimum, ops.maximum),
     *(lambda a, b: a < b, lambda a, b: a <= b, lambda a, b: a == b, lambda a, b: ops.where(a > 0, b, a * 3)),
@@ -60,7 +72,9 @@ def test_random_expressions(seed):
     nodes = [var("x"), var("y"), as_expr(float(rng.integers(-2, 3))), as_expr(rng.normal())]
     for _ in range(12):
         a, b = (nodes[i] for i in rng.integers(len(nodes), size=2))
-        nodes.append(UNARY[rng.integers(len(UNARY))](a) if rng.random() < 0.5 else BINARY[rng.integers(len(BINARY))](a, b))
+        nodes.append(
+            UNARY[rng.integers(len(UNARY))](a) if rng.random() < 0.5 else BINARY[rng.integers(len(BINARY))](a, b)
+        )
     program = Program("xy", nodes)
     box = affine.box(*random_boxes(rng, 2, 200), symbols=2)
     forms = enclose(program, box.rows())
@@ -113,7 +127,9 @@ def test_networks_in_two_orders_of_summation(seed, activation, hidden):
         theirs = torch.from_numpy(inputs.T)
         for layer in layers:
             theirs = torch.nn.functional.linear(theirs, torch.from_numpy(layer.weight), torch.from_numpy(layer.bias))
-            theirs = theirs if layer.activation is Activation.IDENTITY else getattr(torch, activation.name.lower())(theirs)
+            theirs = (
+                theirs if layer.activation is Activation.IDENTITY else getattr(torch, activation.name.lower())(theirs)
+            )
         for outputs in (Network(layers).outputs(inputs.T), theirs.numpy()):
             assert assert_encloses(form, symbols, rows @ outputs.T) == 1
 
@@ -127,7 +143,9 @@ def test_a_network_that_may_overflow_has_no_bounds():
 @given(seeds)
 def test_cutting_and_reducing_symbols_loses_no_point(seed):
     rng = np.random.default_rng(seed)
-    form = affine.linear_form(rng.normal(size=(2, 500)), rng.normal(size=(8, 2, 500)) ** 3 / 8, rng.random((2, 500)) / 9)
+    form = affine.linear_form(
+        rng.normal(size=(2, 500)), rng.normal(size=(8, 2, 500)) ** 3 / 8, rng.random((2, 500)) / 9
+    )
     symbols = random_symbols(rng, (8, 500))
     values = form.center + np.einsum("knb,kb->nb", form.generators, symbols) + form.radius * rng.uniform(-0.99, 0.99)
     low, high = range_where_non_negative(form[0], 2)
@@ -139,5 +157,7 @@ def test_cutting_and_reducing_symbols_loses_no_point(seed):
 
     reduced = absorb_radius(form, 2)
     direction = rng.normal(size=2)
-    before, after = (np.abs(direction @ f.generators).sum(axis=0) + np.abs(direction) @ f.radius for f in (form, reduced))
+    before, after = (
+        np.abs(direction @ f.generators).sum(axis=0) + np.abs(direction) @ f.radius for f in (form, reduced)
+    )
     assert reduced.generators.shape == form.generators.shape and (after >= before).all()

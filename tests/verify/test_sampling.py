@@ -24,7 +24,10 @@ def first_violation_in_gymnasium(policy, state):
     for step in range(21):
         if abs(env.state[2]) > 0.15:
             return step
-        if env.step(int(policy.act(env.state[None].astype(np.float32), None, None)[0][0]))[2] and abs(env.state[0]) > 2.4:
+        if (
+            env.step(int(policy.act(env.state[None].astype(np.float32), None, None)[0][0]))[2]
+            and abs(env.state[0]) > 2.4
+        ):
             break
     return -1
 
@@ -32,7 +35,9 @@ def first_violation_in_gymnasium(policy, state):
 def test_the_map_is_that_of_a_plain_gymnasium_loop(cartpole):
     result = sample(cartpole, balancer(), axes=("x_dot", "theta"), ranges={"theta": (-0.16, 0.149)})
     table = result.tables["samples"]
-    expected = [first_violation_in_gymnasium(balancer(), state) for state in table[list(cartpole.model.state_names)].values]
+    expected = [
+        first_violation_in_gymnasium(balancer(), state) for state in table[list(cartpole.model.state_names)].values
+    ]
     assert table.first_violation_step.fillna(-1).tolist() == expected
     assert result.metrics["violated"] == sum(step >= 0 for step in expected) > 0
     assert all(abs(found.trace["theta"][found.violation_step]) > 0.15 for found in result.counterexamples)
