@@ -68,7 +68,8 @@ def step_errors(env: SafetyEnvironment, episodes: int) -> Errors:
             worst = np.maximum(worst, errors)
             counts += away.sum(), int(step.events["goal_reached"][away].sum()), int(step.events["cost"][away].sum())
     lags = np.abs(np.diff(contacts[:, np.isfinite(contacts).all(axis=0)], axis=0))
-    return Errors(*counts.tolist(), *worst.tolist(), float(np.median(lags)))
+    steps, goals, costs = counts.tolist()
+    return Errors(steps, goals, costs, worst[0], worst[1], float(np.median(lags)))
 
 
 def steps_a_second(env: SafetyEnvironment, copies: int) -> float:
