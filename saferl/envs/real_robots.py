@@ -1,5 +1,6 @@
 """The real Safety-Gymnasium. It needs older libraries than saferl, so it runs in processes of a side environment."""
 
+import weakref
 from itertools import count, islice
 from typing import Any
 
@@ -50,6 +51,8 @@ class Crew:
     def __init__(self, task: str, python: str | None, size: int = 1) -> None:
         self._task, self._python, self._size = task, python, size
         self._workers: dict[int, Worker] = {}
+        # Nothing else closes a pickled copy.
+        weakref.finalize(self, _close, self._workers)
         self._taken: set[int] = set()
         self._description: Description | None = None
 
@@ -89,8 +92,7 @@ class Crew:
         return {key: np.concatenate([reply[key] for reply in replies])[order] for key in replies[0]}
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].close()
+        _close(self._workers)
 
     def _start(self, indices: list[int]) -> list[Message]:
         for index in indices:
@@ -104,6 +106,11 @@ class Crew:
                 f"{did_you_mean(self._task, replies[0]['ids'])}"
             )
         return replies
+
+
+def _close(workers: dict[int, Worker]) -> None:
+    while workers:
+        workers.popitem()[1].close()
 
 
 class RealRobots:
