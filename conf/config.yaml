@@ -1,6 +1,6 @@
 # Defaults are stated in the settings dataclasses, which /schema/... stands for. `saferl --cfg job` prints them.
 # Top-level keys: seed, device, workers, fail_on, cache, tracking.{enabled, uri, experiment, run_name},
-# monitor.{episodes, max_traces, counterexamples}.
+# monitor.{episodes, max_traces, counterexamples, compare}.
 defaults:
   - /schema/run
   - /schema/monitor/monitor
@@ -13,9 +13,10 @@ defaults:
   - disturbance: none
   - risk: none
   - verifier: none
-  - shield: none
   - stress: none
   - smc: none
+  # A learned shield chooses smc, so it comes after that.
+  - shield: none
   - repair: none
   - comparison: none
   - _self_

@@ -26,6 +26,8 @@ class Shield(ABC):
     penalty: float = 0.0
     #: The signals that `advance` reads.
     signals: tuple[str, ...] = ()
+    #: If set, `state` holds the components of the observation instead, so the environment needs no model.
+    reads_observations: bool = False
     #: If set, the memory is one integer below this, and nothing is random. Verifiers can then enumerate it.
     memory_states: int | None = None
 

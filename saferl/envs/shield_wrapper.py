@@ -10,7 +10,7 @@ from saferl.core.arrays import Array, Batch, Bools
 from saferl.core.shield import Shield
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.readout import Readout, Transitions
-from saferl.envs.spaces import stack
+from saferl.envs.spaces import components, stack
 
 #: The entries that the wrapper adds to `info`: whether it replaced the action, and the action that it applied.
 INTERVENED_KEY, APPLIED_KEY = "shield_intervened", "shield_action"
@@ -29,7 +29,7 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(seed=seed, options=options)
-        state = self._read_state(self.env)[:, None]
+        state = self._look(stack(self.observation_space, [result[0]]))
         self._now, self._steps = (self.shield.start(state), state), 0
         return result
 
@@ -48,15 +48,20 @@ class ShieldWrapper(gym.Wrapper[Any, Any, Any, Any]):
         applied = actions.item() if discrete else actions[0].copy()
         observation, reward, terminated, truncated, info = self.env.step(applied)
         self._steps += 1
-        state = self._read_state(self.env)[:, None]
-        observations = stack(self.observation_space, [observation])
+        observations, earlier = stack(self.observation_space, [observation]), self._true_state
+        state = self._look(observations)
         step = Transitions(
-            observations, actions, [reward], [terminated], [truncated], [info], self._steps, before, state
+            observations, actions, [reward], [terminated], [truncated], [info], self._steps, earlier, self._true_state
         )
         self._now = self.shield.advance(memory, actions, state, self._readout.after_step(step)), state
         intervened = bool((actions != proposed).any())
         info = {**info, INTERVENED_KEY: intervened, APPLIED_KEY: applied}
         return observation, float(reward) - self.shield.penalty * intervened, terminated, truncated, info
+
+    def _look(self, observations: Batch) -> Array:
+        """What the shield gets as the state."""
+        self._true_state: Array = self._read_state(self.env)[:, None]
+        return components(observations).T if self.shield.reads_observations else self._true_state
 
     def _memory_and_state(self) -> tuple[Batch, Array]:
         if self._now is None:

@@ -9,6 +9,7 @@ from saferl.core.policy import Policy
 from saferl.core.random import Draws
 from saferl.core.shield import Shield
 from saferl.envs.simulator import Frame
+from saferl.envs.spaces import components
 
 
 class Shielding:
@@ -16,7 +17,7 @@ class Shielding:
         """`signals` names the rows of the frames."""
         self._shield = shield
         self._rows = [list(signals).index(name) for name in shield.signals]
-        self._state = np.asarray(first.state)
+        self._state = self._state_in(first)
         self._memory = shield.start(self._state)
         #: Where the agent's first choice at the latest step was forbidden.
         self.intervened: Bools = np.zeros(0, bool)
@@ -36,11 +37,14 @@ class Shielding:
         return self._shield.allowed(self._memory, self._state)
 
     def advance(self, actions: Array, frame: Frame) -> None:
-        self._state = np.asarray(frame.state)
+        self._state = self._state_in(frame)
         self._memory = self._shield.advance(self._memory, actions, self._state, frame.signals[self._rows])
 
     def keep(self, running: Bools) -> None:
         self._memory, self._state = take_rows(self._memory, running), self._state[:, running]
+
+    def _state_in(self, frame: Frame) -> Array:
+        return components(frame.observations).T if self._shield.reads_observations else np.asarray(frame.state)
 
 
 def filtered_chances(

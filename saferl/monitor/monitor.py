@@ -17,6 +17,7 @@ from saferl.core.trace_file import save_traces
 from saferl.core.traces import Traces
 from saferl.envs.environment import DEPENDENT_EPISODES, Environment
 from saferl.monitor import plots, report
+from saferl.monitor.comparison_plots import return_against_cost
 from saferl.monitor.findings import MAIN, MAX_TRACE_BYTES, SUMS, Findings, Sample, examine
 from saferl.monitor.settings import MonitorSettings
 from saferl.rollout.agreement import check_agreement
@@ -135,15 +136,18 @@ def _describe(findings: Findings, sample: Sample, spec: Spec, settings: MonitorS
             f"The traces of {len(saved):,} of {episodes:,} episodes are saved, violating ones first (the limit is "
             f"{limit}). They are no random sample: take rates from the table of episodes."
         )
+    tables = report.tables(findings, spec)
+    scatter = {"return_cost": partial(return_against_cost, tables["episodes"])} if "return" in findings.columns else {}
     return Result(
         report.rate_sentence(findings),
         scope=scope,
         metrics=report.metrics(findings),
-        tables=report.tables(findings, spec),
+        tables=tables,
         figures={
             "trajectories": partial(plots.trajectories, spec.formula, sample.traces.select(sample.shown()), episodes),
             "rates": partial(plots.rates, spec, findings.outcomes),
             "violations": partial(plots.violations, spec, findings.outcomes),
+            **scatter,
         },
         files={"traces.parquet": partial(save_traces, saved)} if len(saved) else {},
         assumptions=assumptions,

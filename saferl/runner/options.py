@@ -28,6 +28,7 @@ from saferl.runner import (
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
 from saferl.shield import settings as shields
+from saferl.shield.learned_settings import LearnedSettings
 from saferl.smc import settings as smc
 from saferl.smc.rare_settings import RareSettings
 from saferl.stress import settings as stress
@@ -88,6 +89,7 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "predictive": Option(
             shields.PredictiveSettings, shield_stages.prepare_predictive, shield_stages.run_predictive
         ),
+        "learned": Option(LearnedSettings, shield_stages.prepare_learned, shield_stages.run_learned),
     },
     "agent": {
         "dqn": Option(agents.DqnSettings, stages.prepare_training, stages.run_agent),
@@ -100,7 +102,7 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "python": Option(agents.PythonSettings, stages.prepare_given_agent, stages.run_agent),
     },
     "monitor": {
-        "monitor": Option(MonitorSettings, run=stages.run_monitor),
+        "monitor": Option(MonitorSettings, stages.prepare_monitor, stages.run_monitor),
     },
     "comparison": {
         "shield": Option(ComparisonSettings, finite_stages.prepare_comparison, finite_stages.run_comparison),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from saferl.core.errors import SafeRLError
 from saferl.core.result import Result
 from saferl.runner.context import Context
+from saferl.shield.learned_settings import LearnedSettings
 from saferl.shield.settings import GameSettings, PredictiveSettings, SynthesisSettings
 
 if TYPE_CHECKING:
@@ -59,6 +60,28 @@ def prepare_predictive(context: Context, settings: PredictiveSettings) -> None:
 
 def run_predictive(context: Context, settings: PredictiveSettings) -> Result:
     context.shield, result = _predictive(context, settings)
+    return result
+
+
+def prepare_learned(context: Context, settings: LearnedSettings) -> None:
+    from saferl.shield.learned_fitting import check_learned
+
+    context.require_formula("A shield")
+    check_learned(context.env, context.spec, settings)
+
+
+def run_learned(context: Context, settings: LearnedSettings) -> Result:
+    from saferl.envs.point_goal import SafetyEnvironment
+    from saferl.shield.learned_fitting import learn_shield
+
+    experiment, env = context.experiment, context.env
+    if context.agent is None and not settings.train:
+        context.agent = context.obtain_agent(experiment.choices["agent"].settings, None)
+    env = env.for_training() if isinstance(env, SafetyEnvironment) else env
+    agent = context.agent.policy if context.agent else None
+    context.shield, result = learn_shield(
+        env, context.spec, settings, experiment.disturbance, agent=agent, seed=context.seed, workers=context.workers
+    )
     return result
 
 

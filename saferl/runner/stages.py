@@ -5,6 +5,8 @@ Imports stay inside the functions, so that a run pays only for the stages it has
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from saferl.agents.settings import AgentSettings, HeuristicSettings, RandomSettings
 from saferl.core.errors import SafeRLError, require
@@ -15,6 +17,9 @@ from saferl.runner.context import Context
 from saferl.runner.point_goal_stages import with_twin_gap
 from saferl.runner.settings import NEUTRAL_FORMULA
 from saferl.verify.settings import SamplingSettings, SmtSettings
+
+if TYPE_CHECKING:
+    from saferl.core.policy import Policy
 
 
 def prepare_environment(context: Context, settings: EnvSettings) -> None:
@@ -47,6 +52,11 @@ def run_agent(context: Context, settings: AgentSettings) -> Result:
     return context.agent.result
 
 
+def prepare_monitor(context: Context, settings: MonitorSettings) -> None:
+    require(not (context.recording and settings.compare), "monitor.compare runs agents, which env=logs cannot.")
+    _load_rivals(context, settings.compare)
+
+
 def run_monitor(context: Context, settings: MonitorSettings) -> Result:
     from saferl.monitor.monitor import monitor, monitor_traces
 
@@ -55,6 +65,8 @@ def run_monitor(context: Context, settings: MonitorSettings) -> Result:
         return replace(result, assumptions=[*recording.notes, *result.assumptions])
     result = monitor(context.loop, context.spec, settings, seed=context.seed, workers=context.workers)
     result = with_twin_gap(result, context.loop, context.seed, context.workers)
+    if settings.compare:
+        result = _beside_rivals(context, settings, result)
     if context.experiment.has_requirement:
         return result
     note = f"No spec.formula was given, so {NEUTRAL_FORMULA} stands in. It says only that no time limit was reached."
@@ -73,7 +85,12 @@ def run_sampling(context: Context, settings: SamplingSettings) -> Result:
     from saferl.verify.sampling import verify_sampling
 
     return verify_sampling(
-        context.loop, context.spec, settings, seed=context.seed, workers=context.workers, others=context.rivals
+        context.loop,
+        context.spec,
+        settings,
+        seed=context.seed,
+        workers=context.workers,
+        others=_rivals(context, settings.compare),
     )
 
 
@@ -89,6 +106,25 @@ def run_smt(context: Context, settings: SmtSettings) -> Result:
     from saferl.verify.smt import verify_smt
 
     return verify_smt(context.loop, context.spec, settings, seed=context.seed, workers=context.workers)
+
+
+def _beside_rivals(context: Context, settings: MonitorSettings, own: Result) -> Result:
+    import pandas as pd
+
+    from saferl.monitor.comparison_plots import side_by_side
+    from saferl.monitor.monitor import monitor
+
+    results = {f"this agent ({context.loop.policy.name})": own}
+    for name, policy in _rivals(context, settings.compare).items():
+        loop = replace(context.loop, policy=policy)
+        results[name] = monitor(loop, context.spec, settings, seed=context.seed, workers=context.workers)
+    table = pd.DataFrame([{"agent": name, **result.metrics} for name, result in results.items()])
+    figures = {**own.figures, "agents": partial(side_by_side, results)}
+    return replace(own, tables={**own.tables, "agents": table}, figures=figures)
+
+
+def _rivals(context: Context, names: tuple[str, ...]) -> dict[str, "Policy"]:
+    return {name: context.rivals[name] for name in names if name in context.rivals}
 
 
 def _load_rivals(context: Context, names: tuple[str, ...]) -> None:
