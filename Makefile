@@ -14,7 +14,7 @@ run: install
 test: install
 	$(BIN)/python -m pytest -n 2
 
-test-extras: $(VENV)/.peers
+test-extras: $(VENV)/.extras
 	$(BIN)/python -m pytest -m extras
 
 lint: install
@@ -29,6 +29,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PIP_INSTALL) --editable '.[dev]'
 	touch $@
 
-$(VENV)/.peers: $(VENV)/.installed
-	$(PIP_INSTALL) --editable '.[peers]'
+$(VENV)/.extras: $(VENV)/.installed
+	$(PIP_INSTALL) --editable '.[peers,submitit]' ray
+	@# Without its dependencies, which are for AWS and would replace the pinned cloudpickle and joblib.
+	$(PIP_INSTALL) --no-deps hydra-ray-launcher
 	touch $@

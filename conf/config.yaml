@@ -1,5 +1,5 @@
 # Defaults are stated in the settings dataclasses, which /schema/... stands for. `saferl --cfg job` prints them.
-# Top-level keys: seed, device, workers, fail_on, cache, tracking.{enabled, uri, experiment, run_name},
+# Top-level keys: seed, device, workers, fail_on, cache, cluster, tracking.{enabled, uri, experiment, run_name},
 # monitor.{episodes, max_traces, counterexamples, compare}.
 defaults:
   - /schema/run

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ from saferl.core.random import episode_keys
 from saferl.core.traces import Traces
 from saferl.rollout.batch import run_batch, simulated_signals
 from saferl.rollout.loop import Loop
+from saferl.rollout.reuse import kept_batch, reuse_folder
 from saferl.rollout.workers import ordered_map
 
 Summary = TypeVar("Summary")
@@ -89,8 +92,11 @@ def stream(
         (span, None if starts is None else starts[span.start : span.stop])
         for span in _spans(first, stop, smallest, largest)
     )
-    task = _Task(loop, summarise, seed, stage, names, horizon, real)
-    return ordered_map(task, jobs, workers=workers, threads=compiled and loop.policy.thread_safe)
+    threads = compiled and loop.policy.thread_safe
+    # Compiled episodes run faster than they load.
+    kept = None if threads or starts is not None else reuse_folder()
+    task = _Task(loop, summarise, seed, stage, names, horizon, real, kept)
+    return ordered_map(task, jobs, workers=workers, threads=threads)
 
 
 @dataclass(frozen=True)
@@ -102,14 +108,20 @@ class _Task(Generic[Summary]):
     signals: tuple[str, ...]
     horizon: int | None
     real: bool
+    kept: Path | None
 
     def __call__(self, job: tuple[range, Floats | None]) -> Summary:
         span, starts = job
         episodes = np.arange(span.start, span.stop)
         keys = episode_keys(self.seed, self.stage, episodes)
-        return self.summarise(
-            run_batch(self.loop, keys, episodes, self.signals, starts=starts, horizon=self.horizon, real=self.real)
+        run = partial(
+            run_batch, self.loop, keys, episodes, self.signals, starts=starts, horizon=self.horizon, real=self.real
         )
+        if self.kept is None:
+            return self.summarise(run())
+        # A twin and its real task make one loop in the settings, but not the same episodes.
+        key = (self.loop.scope(), self.seed, self.stage, span, self.signals, self.horizon, self.real)
+        return self.summarise(kept_batch(self.kept, key, run))
 
 
 def _spans(first: int, stop: int | None, size: int, largest: int) -> Iterator[range]:

@@ -6,14 +6,20 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
 import numpy as np
+
+from saferl.core.errors import SafeRLError
+from saferl.core.importing import allow_local_imports
+from saferl.rollout.cluster import Cluster, current_cluster
 
 Job = TypeVar("Job")
 Output = TypeVar("Output")
@@ -22,10 +28,13 @@ Output = TypeVar("Output")
 _PROCESS_AFTER_SECONDS = 0.5
 _JOBS_A_HELPER = 2
 _LOOKAHEAD_A_WORKER = 4
+_NOT_COPIED = (TypeError, ValueError, RuntimeError, cloudpickle.pickle.PicklingError)
 
 
 def worker_count(workers: int | None) -> int:
-    """`workers`, or the cores that this process may use."""
+    """`workers`, or the cores that this process may use. Inside `on_cluster`, those of the cluster."""
+    if workers != 1 and (cluster := current_cluster()):
+        return cluster.size
     if workers:
         return workers
     from joblib import cpu_count
@@ -37,6 +46,9 @@ def ordered_map(
     function: Callable[[Job], Output], jobs: Iterable[Job], *, workers: int | None, threads: bool
 ) -> Generator[Output, None, None]:
     """Results and errors come in the order of `jobs`, and only a few jobs run ahead of the consumer."""
+    if workers != 1 and (cluster := current_cluster()):
+        yield from _on_cluster(cluster, function, iter(jobs))
+        return
     workers = worker_count(workers)
     if workers == 1:
         yield from map(function, jobs)
@@ -62,6 +74,21 @@ def ordered_map(
         for future in pending:
             future.cancel()
         helpers.close()
+
+
+def _on_cluster(cluster: Cluster, function: Callable[[Job], Output], jobs: Iterator[Job]) -> Iterator[Output]:
+    """In rounds, since joblib's Ray backend cannot hand out results one by one."""
+    try:
+        payload = cloudpickle.dumps(function)
+    except _NOT_COPIED as error:
+        raise SafeRLError(
+            f"The environment or agent cannot be copied to a cluster ({error}). Leave out cluster=."
+        ) from error
+    while calls := [(payload, Path.cwd(), job) for job in islice(jobs, _LOOKAHEAD_A_WORKER * cluster.size)]:
+        for output, fault in cluster.map(_call_in, calls):
+            if fault:
+                raise fault
+            yield output
 
 
 def _run_here(function: Callable[[Job], Output], job: Job) -> Future[Output]:
@@ -107,7 +134,7 @@ class _Helpers(Generic[Job, Output]):
         from joblib.externals.loky import get_reusable_executor
 
         self._started = Future()
-        with suppress(TypeError, ValueError, RuntimeError, cloudpickle.pickle.PicklingError):
+        with suppress(*_NOT_COPIED):
             self._payload = cloudpickle.dumps(self._function)
             one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
             executor = get_reusable_executor(self._count, timeout=60, initializer=_ignore_interrupts, env=one_thread)
@@ -137,3 +164,14 @@ def _prepare(payload: bytes, folder: str) -> None:
 
 def _call(payload: bytes, job: Any) -> Any:
     return _unpack(payload)(job)
+
+
+def _call_in(payload: bytes, folder: Path, job: Any) -> tuple[Any, Exception | None]:
+    """An error is returned, so that it is raised only once the consumer has come as far as its job."""
+    if folder.is_dir():
+        os.chdir(folder)
+        allow_local_imports()
+    try:
+        return _call(payload, job), None
+    except Exception as error:
+        return None, error

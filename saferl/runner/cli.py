@@ -22,13 +22,16 @@ Groups and their options:
 Common keys:
   seed, workers, device=auto|cpu|cuda, fail_on=none|violated|unknown, monitor.episodes,
   spec.formula, spec.params.NAME, spec.extra.NAME, env.id, agent.path, agent.steps,
-  verifier.horizon, verifier.radius, verifier.center, verifier.timeout, hydra.run.dir
+  verifier.horizon, verifier.radius, verifier.center, verifier.timeout, hydra.run.dir,
+  hydra/launcher=joblib|ray|submitit_slurm (for -m), cluster=HOST:PORT (Ray, for smc and stress)
   The file of each option names its keys: {conf}
 
 Flags:
   -m, --multirun       run every combination of comma-separated values
   --cfg job            print the settings of the chosen options, and stop
   --config-dir FOLDER  also read options from your own folder
+  --report FOLDER      make a sweep's tables, figures and report again, without running it
+  --upload FOLDER      send a run or a sweep to MLflow afterwards
   --hydra-help         list Hydra's other flags
 
 Examples:
@@ -64,16 +67,20 @@ def _dispatch(arguments: Sequence[str]) -> ExitStatus:
     from hydra.types import RunMode
 
     from saferl.runner.composition import PRIMARY, open_hydra, read_overrides
-    from saferl.runner.job import close_sweep, run_job
+    from saferl.runner.job import run_job
+    from saferl.runner.sweep import report_again, run_case, run_sweep, upload_folder
+    from saferl.runner.validation import to_tracking
 
     parser = get_args_parser()
     parser.usage = "saferl [-m] [GROUP=OPTION ...] [KEY=VALUE ...]"
+    parser.add_argument("--report", type=Path, metavar="FOLDER")
+    parser.add_argument("--upload", type=Path, metavar="FOLDER")
     flags = parser.parse_intermixed_args(arguments)
     require(flags.experimental_rerun is None, "--experimental-rerun is not supported. Run the command again.")
     name = flags.config_name or PRIMARY
     with open_hydra([Path(folder) for folder in (flags.config_dir, flags.config_path) if folder]) as hydra:
         overrides = read_overrides(hydra, flags.overrides, sweep=flags.multirun)
-        job = partial(run_job, flags=_file_flags(flags.config_dir, flags.config_path, flags.config_name))
+        files = _file_flags(flags.config_dir, flags.config_path, flags.config_name)
         if flags.hydra_help:
             hydra.hydra_help(name, parser, flags)
         elif flags.cfg:
@@ -82,11 +89,16 @@ def _dispatch(arguments: Sequence[str]) -> ExitStatus:
             hydra.show_info(flags.info, name, overrides)
         elif flags.shell_completion:
             hydra.shell_completion(name, flags.overrides)
-        elif flags.multirun or hydra.get_mode(name, overrides) == RunMode.MULTIRUN:
-            batches = hydra.multirun(name, job, [*overrides, "hydra.mode=MULTIRUN"])
-            return close_sweep([returned.return_value for batch in batches for returned in batch])
+        elif flags.report:
+            return report_again(flags.report)
         else:
-            return ExitStatus(hydra.run(name, job, overrides).return_value.exit_status)
+            is_sweep = flags.multirun or hydra.get_mode(name, overrides) == RunMode.MULTIRUN
+            config = hydra.compose_config(name, overrides, RunMode.MULTIRUN if is_sweep else RunMode.RUN)
+            if flags.upload:
+                return upload_folder(flags.upload, to_tracking(config))
+            if is_sweep or config.get("safety_case"):
+                return (run_sweep if is_sweep else run_case)(hydra, name, config, overrides, files)
+            return ExitStatus(hydra.run(name, partial(run_job, flags=files), overrides).return_value)
     return ExitStatus.COMPLETED
 
 

@@ -27,6 +27,7 @@ from saferl.runner.settings import Experiment
 from saferl.runner.validation import to_experiment
 
 PRIMARY = "config"
+_LAUNCHER_EXTRAS = {"ray": "ray", "submitit_local": "submitit", "submitit_slurm": "submitit"}
 
 
 def compose(arguments: Sequence[str], *, config_dirs: Sequence[Path] = (), config_name: str = PRIMARY) -> Experiment:
@@ -50,7 +51,16 @@ def open_hydra(config_dirs: Sequence[Path]) -> Iterator[Hydra]:
             search_path.prepend("command-line", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
     hydra = Hydra.create_main_hydra2("saferl", search_path)
     try:
-        yield hydra
+        with explaining_faults():
+            yield hydra
+    finally:
+        GlobalHydra.instance().clear()
+
+
+@contextmanager
+def explaining_faults() -> Iterator[None]:
+    try:
+        yield
     except MissingConfigException as error:
         raise SafeRLError(_explain_missing(error)) from error
     except yaml.YAMLError as error:
@@ -58,8 +68,6 @@ def open_hydra(config_dirs: Sequence[Path]) -> Iterator[Hydra]:
     except (HydraException, OmegaConfBaseException, OSError, ValueError, RecursionError) as error:
         cause = str(error.__cause__ or "").partition("\n")[0]
         raise SafeRLError(f"Cannot set up the run. {error} {cause}".strip()) from error
-    finally:
-        GlobalHydra.instance().clear()
 
 
 def read_overrides(hydra: Hydra, arguments: Sequence[str], *, sweep: bool = False) -> list[str]:
@@ -74,6 +82,8 @@ def read_overrides(hydra: Hydra, arguments: Sequence[str], *, sweep: bool = Fals
 
 def _explain_missing(error: MissingConfigException) -> str:
     group, _, name = (error.missing_cfg_file or "").rpartition("/")
+    if group == "hydra/launcher" and name in _LAUNCHER_EXTRAS:
+        return f"hydra/launcher={name} needs an extra of saferl's: pip install '.[{_LAUNCHER_EXTRAS[name]}]'."
     if group and error.options:
         return f"{group} has no option '{name}'. {did_you_mean(name, error.options)}"
     return f"There is no settings file {error.missing_cfg_file}.yaml. Name its folder with --config-dir."

@@ -4,10 +4,10 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from saferl.core.result import Curve, Result
 from saferl.runner.record import RunRecord, StageRecord
 from saferl.runner.report import render_report
+from saferl.runner.reuse import Reuse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +25,9 @@ FORMAT = 1
 SUMMARY = "summary.json"
 REPORT = "report.html"
 LOG = "run.log"
+LOCK = ".lock"
+#: The agent as an MLflow model, kept here only until it is uploaded.
+MODEL = "model"
 MAX_COUNTEREXAMPLES = 20
 #: The tables that scripts find at the top of the folder, as (stage, table).
 _TOP_TABLES = {("monitor", "episodes"), ("verifier", "verdicts")}
@@ -47,35 +51,43 @@ class RunFolder:
         self.write_summary()
         self.log(self._record.command)
 
-    def write_stage(self, name: str) -> None:
+    def write_stage(self, name: str, reuse: Reuse | None = None) -> None:
         # The verdict is on disk before anything is drawn.
         self.write_summary()
         stage = self._record.stages[name]
         for relative, write in _writers(name, stage.result):
             (self._path / relative).parent.mkdir(parents=True, exist_ok=True)
-            write(self._path / relative)
+            if reuse and relative.endswith(".png"):
+                reuse.write(name, stage.result.metrics, write, self._path / relative)
+            else:
+                write(self._path / relative)
             stage.files.append(relative)
         self.write_summary()
 
-    def finish(self) -> None:
+    def finish(self, jobs: Sequence[RunRecord] = ()) -> None:
         record = self._record
         self.write_summary()
         self.log(f"{record.status}. {record.error or ''}")
-        if record.stages or record.mlflow_run_id:
-            self._replace(REPORT, render_report(record))
+        if record.stages or record.mlflow_run_id or jobs:
+            self._replace(REPORT, render_report(record, jobs))
 
     def write_summary(self) -> None:
         record = self._record
         summary = {
             "format": FORMAT,
             "status": record.status,
+            "exit_status": record.exit_status,
             "mlflow_run_id": record.mlflow_run_id,
             "mlflow_error": record.mlflow_error,
             "error": record.error,
             "version": version("saferl"),
             "command": record.command,
-            "formula": record.experiment and record.experiment.spec.formula,
+            "formula": record.settings.get("spec.formula"),
+            "title": record.title,
             "stages": {name: _summarise(stage) for name, stage in record.stages.items()},
+            "settings": record.settings,
+            "sweep": record.family and asdict(record.family),
+            "job": record.place and asdict(record.place),
         }
         self._replace(SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
@@ -122,7 +134,10 @@ def _writers(stage: str, result: Result) -> Iterator[tuple[str, Callable[[Path],
     for name, write in result.files.items():
         yield f"{stage}/{name}", write
     for name, draw in result.figures.items():
-        yield f"{stage}/{_file_name(name)}.png", partial(_write_figure, draw)
+        # A sweep's figures are for papers too. Each is drawn once, and forgotten before the next.
+        draw = cache(draw)
+        for suffix in ("png", "pdf") if stage == "sweep" else ("png",):
+            yield f"{stage}/{_file_name(name)}.{suffix}", partial(_write_figure, draw)
 
 
 def _file_name(name: str) -> str:

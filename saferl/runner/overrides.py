@@ -33,9 +33,9 @@ def normalise(argument: str, is_group: Callable[[str], bool], *, sweep: bool) ->
     if value.startswith("~/"):
         value = str(Path(value).expanduser())
     if re.fullmatch(r"spec\.(formula|extra\..+)", key) and not value.startswith(("'", '"')) and value != "null":
-        value = ",".join(map(_quoted, _alternatives(value) if sweep else [value]))
+        value = ",".join(map(quoted, _alternatives(value) if sweep else [value]))
     elif not value.startswith(("'", '"', "[", "{")) and not _parses(f"key={value}"):
-        value = _quoted(value)
+        value = quoted(value)
     if not value.startswith(("'", '"')):
         require(max(_depths(value), default=0) <= MAX_NESTING, f"{key} is nested more than {MAX_NESTING} deep.")
     if not _parses(f"key={value}"):
@@ -55,7 +55,7 @@ def _parses(override: str) -> bool:
     return True
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     # In Hydra's quoted strings a backslash is special only before the quote.
     return "'" + re.sub(r"(\\+)(?='|\Z)", r"\1\1", text).replace("'", r"\'") + "'"
 

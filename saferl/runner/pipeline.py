@@ -4,39 +4,65 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 from saferl.core.errors import SafeRLError
 from saferl.core.progress import progress
+from saferl.rollout.cluster import check_cluster, on_cluster
 from saferl.runner.context import Context
+from saferl.runner.evidence import contradiction
 from saferl.runner.folder import LOG, RunFolder
 from saferl.runner.options import OPTIONS
 from saferl.runner.record import ExitStatus, RunRecord, StageRecord, Status
-from saferl.runner.settings import Experiment
+from saferl.runner.reuse import Reuse
+from saferl.runner.schema import parameters
+from saferl.runner.settings import Experiment, TrackingSettings
 from saferl.runner.store import check_reachable, mlflow_environment, tracking_uri
 from saferl.runner.tracking import Tracker
 
+_CLUSTER_STAGES = ("stress", "smc")
 
-def run_pipeline(read_experiment: Callable[[], Experiment], record: RunRecord) -> None:
+
+@dataclass(frozen=True)
+class Parent:
+    """The sweep that a run is a job of."""
+
+    #: With the store spelled out, since a worker has neither the user's environment nor their folder.
+    tracking: TrackingSettings
+    run_id: str | None
+    #: For what its jobs reuse.
+    shared: Path
+    #: An earlier attempt at this job, which MLflow still takes for running.
+    killed_run: str | None = None
+
+
+def run_pipeline(read_experiment: Callable[[], Experiment], record: RunRecord, parent: Parent | None = None) -> None:
     """Fills `record`. However the run ends, the folder and MLflow say so and keep the finished stages."""
     folder, tracker = RunFolder(record), Tracker(record)
     with ExitStack() as cleanup:
-        with _recording_faults(record, folder):
+        with recording_faults(record, folder):
             folder.begin()
-            record.experiment = read_experiment()
-            context = Context(record.experiment, cleanup)
-            _prepare(context, tracker)
+            experiment = read_experiment()
+            record.title, record.settings = experiment.title, parameters(experiment)
+            context = Context(experiment, cleanup)
+            _prepare(context, tracker, parent)
             folder.write_summary()
-            _run_stages(context, record, folder, tracker)
-            record.status = Status.FINISHED
-            record.exit_status = ExitStatus.VERDICT if record.failing_verdicts() else ExitStatus.COMPLETED
+            _run_stages(context, record, folder, tracker, Reuse(parent.shared if parent else None, record.settings))
+            if problem := contradiction(record.stages):
+                record.status, record.exit_status, record.error = Status.FAILED, ExitStatus.FAILED, problem
+            else:
+                record.status = Status.FINISHED
+                record.exit_status = ExitStatus.VERDICT if record.failing_verdicts() else ExitStatus.COMPLETED
         for finish in (folder.finish, tracker.finish, folder.write_summary):
-            with _recording_faults(record, folder):
+            with recording_faults(record, folder):
                 finish()
 
 
 @contextmanager
-def _recording_faults(record: RunRecord, folder: RunFolder) -> Iterator[None]:
+def recording_faults(record: RunRecord, folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -50,35 +76,43 @@ def _recording_faults(record: RunRecord, folder: RunFolder) -> Iterator[None]:
         folder.log(traceback.format_exc())
 
 
-def _prepare(context: Context, tracker: Tracker) -> None:
+def _prepare(context: Context, tracker: Tracker, parent: Parent | None) -> None:
     experiment = context.experiment
-    uri = tracking_uri(experiment.run.tracking)
+    tracking = parent.tracking if parent else experiment.run.tracking
+    uri = tracking_uri(tracking)
     context.cleanup.enter_context(mlflow_environment(uri))
-    if experiment.run.tracking.enabled:
+    if tracking.enabled and not parent:
         check_reachable(uri)
+    if experiment.run.cluster:
+        check_cluster(experiment.run.cluster)
     with progress("checking the set-up"):
         for group, choice in experiment.choices.items():
             if prepare := OPTIONS[group][choice.kind].for_settings(choice.settings).prepare:
                 prepare(context, choice.settings)
-    if experiment.run.tracking.enabled:
-        with progress("opening MLflow"):
-            tracker.start(uri, experiment)
+    with progress("opening MLflow"):
+        if parent and parent.run_id:
+            tracker.join(tracking, parent.run_id, parent.killed_run)
+        elif tracking.enabled:
+            tracker.start(tracking)
 
 
-def _run_stages(context: Context, record: RunRecord, folder: RunFolder, tracker: Tracker) -> None:
+def _run_stages(context: Context, record: RunRecord, folder: RunFolder, tracker: Tracker, reuse: Reuse) -> None:
     for group, choice in context.experiment.choices.items():
         if (run := OPTIONS[group][choice.kind].for_settings(choice.settings).run) is None:
             continue
         started = time.perf_counter()
         with progress(group):
-            result = context.results[group] = run(context, choice.settings)
+            address = context.experiment.run.cluster if group in _CLUSTER_STAGES else None
+            with reuse.rollouts(group), on_cluster(address) if address else nullcontext():
+                result = context.results[group] = run(context, choice.settings)
             stage = record.stages[group] = StageRecord(result, time.perf_counter() - started)
-            folder.write_stage(group)
+            folder.write_stage(group, reuse)
             tracker.log_stage(group)
             if group == "agent":
-                tracker.log_model(context.write_model)
+                tracker.log_model(partial(reuse.write, group, None, context.write_model))
         line = f"{group}: {result.verdict or 'done'} in {stage.seconds:.1f} s"
-        print(line, file=sys.stderr)
+        if record.place is None:
+            print(line, file=sys.stderr)
         folder.log(f"{line}. {result.summary}")
         if result.interrupted:
             raise KeyboardInterrupt

@@ -55,7 +55,9 @@ def parameters(experiment: Experiment) -> dict[str, str]:
     """Every setting that can change a result, under the key that a user types."""
     tree = {group: choice.settings for group, choice in experiment.choices.items()}
     tree |= {"spec": experiment.spec, "disturbance": experiment.disturbance}
-    top = {key: value for key, value in plain(experiment.run).items() if key not in ("tracking", "cache")}
+    top = {
+        key: value for key, value in plain(experiment.run).items() if key not in ("tracking", "cache", "safety_case")
+    }
     kinds = {group: choice.kind for group, choice in experiment.choices.items() if group != choice.kind}
     return kinds | dict(_leaves(top | plain(tree)))
 

@@ -35,12 +35,17 @@ class RunSettings:
     fail_on: Literal["none", "violated", "unknown"] = "none"
     #: The folder of trained agents and shields.
     cache: str = ".saferl/cache"
+    #: A Ray cluster for the episodes of `smc` and `stress`: "auto", or its head's HOST:PORT.
+    cluster: str | None = None
+    #: Run every analysis that applies, each as a child run.
+    safety_case: bool = False
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}.")
         require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device) is not None, "device must be auto, cpu or cuda.")
         require(self.workers is None or self.workers > 0, "workers must be at least 1, or null for every core.")
+        require(not self.cluster or self.workers != 1, "workers=1 keeps every episode here. Leave out it or cluster=.")
 
 
 @dataclass(frozen=True)

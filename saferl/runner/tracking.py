@@ -3,25 +3,32 @@
 import math
 import posixpath
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeVar
 
-from saferl.runner.folder import LOG, REPORT, SUMMARY
+from saferl.core.errors import require
+from saferl.runner.folder import LOG, MODEL, REPORT, SUMMARY, RunFolder
 from saferl.runner.record import RunRecord, Status
-from saferl.runner.schema import parameters
-from saferl.runner.settings import Experiment
-from saferl.runner.store import open_store, ui_hint, without_password
+from saferl.runner.saved import load_curves
+from saferl.runner.settings import TrackingSettings
+from saferl.runner.store import check_reachable, open_store, tracking_uri, ui_hint, without_password
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 Value = TypeVar("Value")
 
 _MLFLOW_STATUS = {Status.FINISHED: "FINISHED", Status.FAILED: "FAILED", Status.INTERRUPTED: "KILLED"}
+_PARENT_TAG = "mlflow.parentRunId"
 _MAX_KEY = 240
 _MAX_VALUE = 6000
 _MAX_CURVE_POINTS = 500
@@ -35,19 +42,43 @@ class Tracker:
         self._record = record
         self._client: MlflowClient | None = None
 
-    def start(self, uri: str, experiment: Experiment) -> None:
-        from mlflow.entities import Param
-
-        record, settings = self._record, experiment.run.tracking
+    def start(self, settings: TrackingSettings, parent: str | None = None) -> None:
+        """Goes on with the record's run if the store has it, and otherwise creates one."""
+        record, uri = self._record, tracking_uri(settings)
         client, experiment_id = open_store(uri, settings.experiment)
-        tags = {"saferl.version": version("saferl"), "saferl.folder": str(record.folder)}
-        tags["saferl.command"] = record.command[:_MAX_VALUE]
-        run = _patiently(lambda: client.create_run(experiment_id, None, tags, settings.run_name or experiment.title))
-        self._client, record.mlflow_run_id, record.mlflow_hint = client, run.info.run_id, ui_hint(uri, experiment_id)
-        params = [Param(key, value[:_MAX_VALUE]) for key, value in _valid_keys(parameters(experiment))]
-        self._attempt(lambda client, run: client.log_batch(run, params=params))
+        if (run := _active_run(client, record.mlflow_run_id)) is None:
+            tags = {"saferl.version": version("saferl"), "saferl.folder": str(record.folder)}
+            tags["saferl.command"] = record.command[:_MAX_VALUE]
+            name = (str(record.place or "") if parent else settings.run_name) or record.title
+            tags |= {_PARENT_TAG: parent} if parent else {}
+            run = _patiently(lambda: client.create_run(experiment_id, None, tags, name[:_MAX_KEY] or None))
+        self._client, record.mlflow_run_id = client, run.info.run_id
+        record.mlflow_hint = ui_hint(uri, run.info.experiment_id)
+        self.log_settings()
 
-    def log_stage(self, name: str) -> None:
+    def join(self, settings: TrackingSettings, parent: str, killed_run: str | None) -> None:
+        """Starts a child run. The store worked when the sweep began, so its loss must not cost this job."""
+        try:
+            check_reachable(tracking_uri(settings))
+            self.start(settings, parent)
+        except Exception as error:
+            self._record.mlflow_error = without_password(str(error))
+        if killed_run and self._client and _active_run(self._client, killed_run):
+            self._attempt(lambda client, _: client.set_terminated(killed_run, "KILLED"))
+
+    def log_settings(self) -> None:
+        """MLflow refuses to change a param, so those that the run has stay as they are."""
+
+        def log(client: "MlflowClient", run: str) -> None:
+            from mlflow.entities import Param
+
+            known = client.get_run(run).data.params
+            new = [(key, value) for key, value in _valid_keys(self._record.settings) if key not in known]
+            client.log_batch(run, params=[Param(key, value[:_MAX_VALUE]) for key, value in new])
+
+        self._attempt(log)
+
+    def log_stage(self, name: str, *, files: bool = True) -> None:
         if self._client is None:
             return
         from mlflow.entities import Metric, RunTag
@@ -69,22 +100,25 @@ class Tracker:
             metrics += [Metric(key, float(value), now, int(step)) for step, value in points if math.isfinite(value)]
         run_tags = [RunTag(key, text[:_MAX_VALUE]) for key, text in texts.items()]
         self._attempt(lambda client, run: client.log_batch(run, metrics, tags=run_tags))
-        self._upload(stage.files)
+        self._upload(stage.files if files else [])
 
     def log_model(self, write: Callable[[Path], object]) -> None:
-        if self._client is None:
+        """A model that cannot be uploaded stays in the run's folder."""
+        if self._client is None and self._record.mlflow_error is None:
             return
         with TemporaryDirectory() as folder:
-            model = Path(folder) / "model"
-            write(model)
-            self._attempt(lambda client, run: client.log_artifacts(run, str(model), "model"))
+            write(model := Path(folder) / MODEL)
+            if model.is_dir():
+                self._attempt(lambda client, run: client.log_artifacts(run, str(model), MODEL))
+                if self._record.mlflow_error:
+                    shutil.copytree(model, self._record.folder / MODEL, dirs_exist_ok=True)
 
     def finish(self) -> None:
         record = self._record
         self._upload([SUMMARY, REPORT, LOG, ".hydra/config.yaml"])
         if error := record.error:
             self._attempt(lambda client, run: client.set_tag(run, "saferl.error", error[:_MAX_VALUE]))
-        status = _MLFLOW_STATUS[record.status]
+        status = _MLFLOW_STATUS.get(record.status, "KILLED")
         self._attempt(lambda client, run: client.set_terminated(run, status), after_failure=True)
 
     def _upload(self, names: Iterable[str]) -> None:
@@ -106,6 +140,31 @@ class Tracker:
             _patiently(lambda: write(client, run))
         except Exception as error:
             record.mlflow_error = record.mlflow_error or without_password(f"{type(error).__name__}: {error}")
+
+
+def upload(record: RunRecord, settings: TrackingSettings, parent: str | None = None) -> None:
+    """Logs a run that was read back from its folder."""
+    record.mlflow_error = None
+    tracker, folder = Tracker(record), RunFolder(record)
+    tracker.start(settings, parent)
+    folder.write_summary()
+    for name, stage in record.stages.items():
+        stage.result = replace(stage.result, curves=load_curves(record.folder, stage))
+        tracker.log_stage(name, files=not (record.family and record.family.is_case))
+    if (model := record.folder / MODEL).is_dir():
+        tracker.log_model(partial(shutil.copytree, model))
+    tracker.finish()
+    folder.write_summary()
+    require(record.mlflow_error is None, f"Cannot upload {record.folder}: {record.mlflow_error}")
+
+
+def _active_run(client: "MlflowClient", run_id: str | None) -> "Run | None":
+    from mlflow import MlflowException
+
+    with suppress(MlflowException):
+        if run_id and (run := client.get_run(run_id)).info.lifecycle_stage == "active":
+            return run
+    return None
 
 
 def _valid_keys(entries: Mapping[str, Value], prefix: str = "") -> Iterable[tuple[str, Value]]:

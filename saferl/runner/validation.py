@@ -52,6 +52,18 @@ def to_experiment(config: DictConfig) -> Experiment:
     return Experiment(run, spec, disturbance, choices, has_requirement)
 
 
+def to_tracking(config: DictConfig) -> TrackingSettings:
+    """All that the parent of a sweep needs. Its other settings may be complete only in its jobs."""
+    node = config.tracking
+    plain = OmegaConf.to_container(node, resolve=True) if isinstance(node, DictConfig) else node
+    return _convert(TrackingSettings, _section(plain, "tracking"), "tracking.")
+
+
+def to_experiment_without(config: DictConfig, groups: Iterable[str]) -> Experiment:
+    """From a configuration that still has its `hydra` node."""
+    return to_experiment(OmegaConf.masked_copy(config, [str(key) for key in config if key not in ("hydra", *groups)]))
+
+
 def tuned(settings: type[Settings], env: str, agent: str) -> Settings:
     """What `env=ENV agent=AGENT` would train with."""
     file = CONF / "tuning" / f"{env}_{agent}.yaml"
@@ -73,19 +85,19 @@ def _choose(group: str, node: Node) -> Choice | None:
     kind = str(node.get(KIND, "none"))
     require(kind == "none" or kind in options, f"{group} has no option '{kind}'. {did_you_mean(kind, options)}")
     given = {key: value for key, value in node.items() if key != KIND}
-    known = _all_keys(options[kind]) if kind in options else []
+    known = keys_of_option(options[kind]) if kind in options else []
     for key in given:
-        if key not in known and (owners := [name for name, one in options.items() if key in _all_keys(one)]):
+        if key not in known and (owners := [name for name, one in options.items() if key in keys_of_option(one)]):
             listed = ", ".join(f"{group}={owner}" for owner in owners)
             raise SafeRLError(f"{group}={kind} has no key {group}.{key}. It belongs to: {listed}.")
     if kind == "none":
-        _check_keys(given, f"{group}.", {key: None for one in options.values() for key in _all_keys(one)})
+        _check_keys(given, f"{group}.", {key: None for one in options.values() for key in keys_of_option(one)})
         return None
     option = (DYNAMICS in given and options[kind].fitted) or options[kind]
     return Choice(kind, _convert(option.settings, given, f"{group}."))
 
 
-def _all_keys(option: Option) -> list[str]:
+def keys_of_option(option: Option) -> list[str]:
     return _keys(option.settings) + (_keys(option.fitted.settings) if option.fitted else [])
 
 

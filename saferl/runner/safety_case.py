@@ -1,0 +1,112 @@
+"""`experiment=safety_case`: every analysis that applies, each as a job, and one record that holds all their stages."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.hydra import Hydra
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from saferl.core.errors import SafeRLError
+from saferl.runner.evidence import contradiction
+from saferl.runner.options import OPTIONS, Option
+from saferl.runner.record import ExitStatus, Family, RunRecord, Status
+from saferl.runner.saved import load_record, with_details
+from saferl.runner.schema import KIND, REQUIRED, defaults_of
+from saferl.runner.validation import keys_of_option, to_experiment_without
+
+#: The groups that examine the agent as it is. A shield or a repair would make it another one.
+_ANALYSES = ("risk", "verifier", "stress", "smc")
+_RECIPE = "experiment=safety_case"
+
+
+def case_jobs(config: DictConfig, overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    """The groups of analyses, and each job's overrides. The first job only obtains and monitors the agent.
+
+    Naming an option, or `none`, narrows its group to that. A key goes to those options of its group that have it.
+    """
+    if "repair" in to_experiment_without(config, _ANALYSES).choices:
+        raise SafeRLError("A safety case is about one agent. Repair it first, then name it with agent=file.")
+    own = {group: [one for one in overrides if _key(one).partition(".")[0] == group] for group in _ANALYSES}
+    taken = {one for group in _ANALYSES for one in own[group]}
+    common = [one for one in overrides if one not in taken and not _key(one).startswith(("hydra.", "hydra/"))]
+    # Each job is an ordinary run, whose command runs only itself again.
+    common = [one for one in common if _key(one) not in ("fail_on", "safety_case") and one.lstrip("+") != _RECIPE]
+    if config.hydra.runtime.choices.experiment not in ("none", "safety_case"):
+        common += ["++safety_case=false", "++fail_on=none"]
+    chosen = {group: OmegaConf.select(config, f"{group}.{KIND}") for group in _ANALYSES}
+    off = {
+        group: [f"{group}=none"] if kind and group not in map(_key, own[group]) else []
+        for group, kind in chosen.items()
+    }
+    jobs = [[*common, *(one for group in _ANALYSES for one in off[group])]]
+    for group in _ANALYSES:
+        keys = {_key(one).split(".")[1]: None for one in own[group] if _key(one) != group}
+        narrowed = chosen[group] or group in map(_key, own[group])
+        options = {kind: one for kind, one in OPTIONS[group].items() if not narrowed or kind == chosen[group]}
+        known = {key for one in options.values() for key in keys_of_option(one)}
+        others = [one for other in _ANALYSES if other != group for one in off[other]]
+        for kind, option in options.items():
+            if narrowed or _can_start(option, list(keys)):
+                # A key that no option has goes to all, whose refusal names it.
+                wanted = {key for key in keys if key in keys_of_option(option) or key not in known}
+                given = [one for one in own[group] if _key(one) != group and _key(one).split(".")[1] in wanted]
+                jobs.append([*common, *others, f"{group}={kind}", *given])
+    return list(_ANALYSES), jobs
+
+
+def launch_case(
+    hydra: Hydra,
+    name: str,
+    overrides: Sequence[str],
+    jobs: Sequence[Sequence[str]],
+    job: Callable[[DictConfig], Path],
+    placement: Sequence[str],
+) -> None:
+    """Hydra's sweepers make only products of values, so the list goes straight to its launcher."""
+    config = hydra.compose_config(name, [*overrides, *placement], RunMode.MULTIRUN)
+    context = HydraContext(hydra.config_loader, Callbacks(config))
+    launcher = Plugins.instance().instantiate_launcher(context, job, config)
+    (first,) = launcher.launch(jobs[:1], 0)
+    base = load_record(first.return_value)
+    if base.status == Status.FINISHED and jobs[1:]:
+        for returned in launcher.launch(jobs[1:], 1):
+            # Raises what the job raised.
+            _ = returned.return_value
+
+
+def gather_case(record: RunRecord, jobs: Sequence[RunRecord]) -> None:
+    """An analysis becomes the stage `<group>/<option>`."""
+    base = jobs[0]
+    record.title, record.stages = f"safety case: {base.title}", {}
+    record.settings = {**base.settings, "fail_on": cast(Family, record.family).fail_on}
+    for job in map(with_details, jobs):
+        options = {group: f"{group}/{kind}" for group, kind in (job.place.values if job.place else {}).items()}
+        for name, stage in job.stages.items():
+            if job.folder == base.folder or name in options:
+                files = [(job.folder / file).relative_to(record.folder).as_posix() for file in stage.files]
+                record.stages[options.get(name, name)] = replace(stage, files=files, command=job.command)
+    if (episodes := base.folder / "episodes.csv").is_file():
+        shutil.copyfile(episodes, record.folder / episodes.name)
+    failed = next((job for job in jobs if job.status == Status.FAILED), None)
+    if problem := contradiction(record.stages):
+        record.status, record.exit_status, record.error = Status.FAILED, ExitStatus.FAILED, problem
+    elif failed and record.status == Status.FINISHED:
+        record.status, record.error = Status.FAILED, f"{failed.place or ''}: {failed.error}".removeprefix(": ")
+    elif record.status == Status.FINISHED and record.failing_verdicts():
+        record.exit_status = ExitStatus.VERDICT
+
+
+def _key(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
+def _can_start(option: Option, given: Sequence[str]) -> bool:
+    """False for an option that needs a file or a threshold that was not given."""
+    required = {key for key, default in defaults_of(option.settings).items() if default == REQUIRED}
+    return option.own_requirement is None and required <= set(given)
