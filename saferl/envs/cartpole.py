@@ -67,7 +67,3 @@ class CartPoleModel(Model):
         arm = 4 * HALF_LENGTH / 3
         rate = math.sqrt(GRAVITY / (HALF_LENGTH * (4 / 3 - POLE_MASS / TOTAL_MASS)))
         return x + arm * theta, x_dot + arm * theta_dot, theta_dot + rate * theta, theta_dot - rate * theta
-
-    def shield_coordinates(self, state: State) -> Sequence[Number]:
-        """Most of a grid over the pole's modes would lie beyond the limit on `theta`."""
-        return (*self.coordinates(state)[:2], *state[2:])

@@ -58,12 +58,11 @@ class Lattice:
         return np.where(inside, low, 0).astype(np.int64), np.where(inside, high, 0).astype(np.int64), inside
 
 
-def suggested_coordinates(model: ModelGraph, *, for_shield: bool = False) -> Floats:
+def suggested_coordinates(model: ModelGraph) -> Floats:
     """The linear part of `Model.coordinates`, with one row a coordinate."""
     size = len(model.state_names)
-    coordinates = model.source.shield_coordinates if for_shield else model.source.coordinates
     try:
-        rows = [as_expr(row) for row in coordinates(tuple(map(var, model.state_names)))]
+        rows = [as_expr(row) for row in model.source.coordinates(tuple(map(var, model.state_names)))]
         values = Program(model.state_names, rows)(np.hstack([np.eye(size), np.zeros((size, 1))]))
         matrix = np.asarray(values[:, :size] - values[:, size:])
         if matrix.shape != (size, size) or np.linalg.matrix_rank(matrix) < size:

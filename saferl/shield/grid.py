@@ -11,13 +11,8 @@ from saferl.bounds.affine import Affine
 from saferl.bounds.rounding import FLOAT64
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.box import Box
-from saferl.core.expr import Op
-from saferl.rollout.lattice import Lattice, suggested_coordinates
-from saferl.rollout.problem import Problem
-from saferl.shield.angles import MAX_ANGLE, TURN, is_angle
-
-_SAMPLES = 4096
-_MAX_WEIGHT = 4.0
+from saferl.rollout.lattice import Lattice
+from saferl.shield.angles import MAX_ANGLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,44 +84,3 @@ class Grid:
             return None
         counts = np.minimum(high - low + 1, 2 * self.sides)
         return np.asarray(np.indices(tuple(counts)).reshape(self.dimensions, math.prod(counts)) + low[:, None])
-
-
-class Layout:
-    """Grids of any fineness over the model's domain and the start box."""
-
-    def __init__(self, problem: Problem, start: Box, actions: Floats) -> None:
-        """`actions`, of shape (actions, components), show how fast the state can move."""
-        model, step = problem.model, problem.step
-        self._box = box = Box(np.minimum(model.domain.low, start.low), np.maximum(model.domain.high, start.high))
-        self._directions = suggested_coordinates(model, for_shield=True)
-        used, variables = self._directions != 0, range(len(box.low))
-        alone = used & (used.sum(axis=0) == 1) & (used.sum(axis=1, keepdims=True) == 1)
-        self._angles = alone.any(axis=0) & (box.radius > TURN / 4) & [is_angle(problem, row) for row in variables]
-        self._rings = alone[:, self._angles].any(axis=1)
-        unchanged = [step.instructions[step.outputs[row]] == (Op.VAR, (), row) for row in variables]
-        self._still = alone[:, unchanged].any(axis=1)
-        # Along a slanted axis the far corners of the domain are left out, but never those of the start.
-        reach = np.abs(self._directions @ (start.center - box.center)) + np.abs(self._directions) @ start.radius
-        self._extents = 2 * np.maximum(np.linalg.norm(self._directions * box.radius, axis=1), reach).clip(min=1e-6)
-        self._weights = self._weigh(problem, actions)
-
-    def grid(self, cells: float, multiple: int) -> Grid:
-        """With about so many cells, and a multiple of `multiple` along each axis."""
-        ideal = self._weights * (cells / self._weights.prod()) ** (1 / len(self._weights))
-        sides = multiple * np.maximum(np.rint(ideal / multiple), math.ceil(4 / multiple)).astype(np.int64)
-        # The spare cells hold states that are clipped to the edge of the domain.
-        matrix = self._directions * ((sides - 2) / self._extents)[:, None]
-        matrix[self._rings] = (matrix[self._rings] != 0) * sides[self._rings, None] / TURN
-        first = np.rint(matrix @ self._box.center - sides / 2).astype(np.int64)
-        return Grid(matrix, first, sides, self._angles, self._rings, self._still)
-
-    def _weigh(self, problem: Problem, actions: Floats) -> Floats:
-        """Slow coordinates get more cells: the game sees progress only if a move leaves its cell."""
-        generator, size = np.random.default_rng(0), len(self._extents)
-        states = self._box.at(generator.random((_SAMPLES, size))).T
-        rest = np.zeros((1 + len(problem.step_noise), _SAMPLES))
-        after = problem.step(np.vstack([states, generator.choice(actions, _SAMPLES).T, rest]))[:size]
-        speeds = np.nan_to_num(np.abs(self._directions @ (after - states)), posinf=0).mean(axis=1) / self._extents
-        # The root is a compromise with fast coordinates, whose errors grow fastest.
-        weights = np.cbrt(max(speeds.max(), 1e-9) / np.maximum(speeds, 1e-9))
-        return np.where(self._still, 1.0, np.clip(weights, 1.0, _MAX_WEIGHT))

@@ -26,10 +26,11 @@ from saferl.rollout.workers import worker_count
 from saferl.shield.abstraction import Abstraction, tabulate_modes
 from saferl.shield.angles import MAX_ANGLE
 from saferl.shield.follower import Follower, safety_automaton
-from saferl.shield.grid import Grid, Layout
+from saferl.shield.grid import Grid
 from saferl.shield.grid_plot import plot_region
 from saferl.shield.grid_shield import GridShield
 from saferl.shield.images import bytes_a_block, enclose_moves
+from saferl.shield.layout import propose_layouts
 from saferl.shield.moves import Options
 from saferl.shield.settings import GameSettings
 from saferl.shield.store import cached_array
@@ -67,7 +68,7 @@ class GridGame:
         self.follower = Follower(spec.formula, problem.automaton)
         self.options = Options.of(env.action_space)
         self._start = problem.noise.start_box or problem.model.start
-        self.layout = Layout(problem, self._start, self.options.low[: self.options.single])
+        self.layouts = propose_layouts(problem, self._start, self.options.low[: self.options.single])
         # A formula with too many cases is refused here.
         tabulate_modes(problem, self.follower, 1)
 
@@ -93,7 +94,7 @@ class GridGame:
         raise ShieldNotFoundError(
             f"No shield was found that keeps {self.problem.formula.text} from the whole start box, though one may "
             f"exist. {grids}{advice} Loosen the formula or the disturbances, widen the model's domain (to leave it "
-            "counts as losing), give the model better coordinates, or use shield=predictive."
+            "counts as losing), give the model coordinates, or use shield=predictive."
         )
 
     def attempt(
@@ -128,7 +129,7 @@ class GridGame:
                 cells, width = first * factor, 1
                 while cells / width**size * bytes_a_block(self.problem, sequences) > _IMAGE_BYTES:
                     width *= 2
-                yield self.layout.grid(cells, width), sequences, width
+                yield from ((layout.grid(cells, width), sequences, width) for layout in self.layouts)
 
     def _start_nodes(self, grid: Grid) -> Ints | None:
         """None if a start may lie off the grid, or violate the formula at position 0."""
@@ -166,7 +167,7 @@ class GridGame:
         problem, arena = self.problem, shield.arena
         winning, (moves, steps) = int(np.unpackbits(shield.winning).sum()), arena.sequences.shape
         summary = (
-            f"Under the shield no agent can ever violate the formula, from any start state. The game on a grid of "
+            f"Under the shield no agent can ever violate the formula, from anywhere in the start box. The game on a grid of "
             f"{arena.grid} cells, with {moves} moves of {steps} step{'s' * (steps > 1)}, is won from {winning:,} "
             f"of its {arena.size:,} states. The grid is coarser than the truth, so some safe actions are forbidden too."
         )

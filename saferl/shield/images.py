@@ -5,6 +5,7 @@ at the cost of a few products, and loses only what is not linear across the bloc
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from saferl.shield.moves import Options
 #: the value is within REACH of CENTER + slopes @ offsets, and between LOW and HIGH.
 CENTER, REACH, LOW, HIGH, SLOPES = range(5)
 _BLOCKS_A_CHUNK = 4096
+# How deep margins follow `&`, `|` and `~`, and the margin of what is certain: large, so that it yields to an open gap.
+_MARGIN_DEPTH, _CERTAIN = 10, 2.0**20
 
 
 class Images(NamedTuple):
@@ -93,16 +96,26 @@ def _step(
     return [values[output] for output in outputs[: len(state)]], margins
 
 
-def _margin(program: Program, values: Sequence[Affine], position: int) -> Affine:
-    """A comparison that is open on a block may still be decided in most of its cells, by the gap between its sides."""
+def _margin(program: Program, values: Sequence[Affine], position: int, depth: int = _MARGIN_DEPTH) -> Affine:
+    """Positive only where the value is not 0, and negative only where it is.
+
+    A comparison that is open on a block may still be decided in most of its cells, by the gap between its sides.
+    """
     op, args, _ = program.instructions[position]
-    if op is Op.NOT:
-        return affine.negate(_margin(program, values, args[0]))
     truth = values[position]
-    sign = affine.constant(1.0 * affine.is_true(truth) - affine.is_false(truth))
-    if op not in (Op.LT, Op.LE):
+    sign = affine.constant(_CERTAIN * affine.is_true(truth) - _CERTAIN * affine.is_false(truth))
+    if not depth or sign.center.all():
         return sign
-    return affine.where(sign, sign, affine.subtract(values[args[1]], values[args[0]]))
+    inner = partial(_margin, program, values, depth=depth - 1)
+    if op in (Op.LT, Op.LE):
+        margin = affine.subtract(values[args[1]], values[args[0]])
+    elif op is Op.NOT or (op is Op.EQ and affine.is_false(values[args[1]]).all()):
+        margin = affine.negate(inner(args[0]))
+    elif op in (Op.MIN, Op.MAX) and all((values[arg].low >= 0).all() for arg in args):
+        margin = (affine.minimum if op is Op.MIN else affine.maximum)(*map(inner, args))
+    else:
+        return sign
+    return affine.where(sign, sign, margin)
 
 
 def _forms(value: Affine, width: int) -> Floats:
