@@ -56,7 +56,7 @@ class Counterexample:
             record = json.loads(Path(path).read_bytes())
             require(
                 record["format"] in (FORMAT, _SCRIPTED_FORMAT),
-                f"{path} has format {record['format']}, but this saferl reads up to {_SCRIPTED_FORMAT}. Upgrade saferl.",
+                f"{path} has format {record['format']}, but saferl reads up to {_SCRIPTED_FORMAT}. Upgrade saferl.",
             )
             trace = Traces.from_episodes(
                 [record["signals"]], step_signals=record["step_signals"], finished=record["finished"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import bernoulli, norm
+from scipy.stats import lognorm, norm
 
 from saferl.envs.simulation import GreyBox, Values
 
@@ -21,7 +21,8 @@ class Collision(GreyBox):
 
     State: the intruder's `height` above us (m), its climb rate and ours (m/s), the `advisory` (+1 climb, -1 descend,
     0 none) and the `time_left` (s).
-    Variables: the altimeter's error, the intruder's vertical acceleration, and whether the pilot reacts this second.
+    Variables: the height, the intruder's rate and the pilot's delay at the start. At each step,
+    the altimeter's error and the intruder's acceleration.
     Failure: less than 30 m apart vertically, within a second of the closest approach.
     """
 
@@ -29,22 +30,22 @@ class Collision(GreyBox):
     observed = ("height", "intruder_rate", "own_rate", "advisory", "time_left")
     episodic = True
     batched = True
-    start_variables = {"height": norm(0, 60), "rate": norm(0, 1)}  # noqa: RUF012
-    variables = {"altimeter": norm(0, 8), "manoeuvre": norm(0, 0.3), "reacts": bernoulli(0.7)}  # noqa: RUF012
+    start_variables = {"height": norm(0, 20), "rate": norm(0, 0.5), "delay": lognorm(0.25, scale=3)}  # noqa: RUF012
+    variables = {"altimeter": norm(0, 8), "manoeuvre": norm(0, 0.15)}  # noqa: RUF012
 
     def reset(self, values: Values) -> None:
         self.height, self.intruder_rate = values["height"], values["rate"]
         self.own_rate: Any = 0.0
         self.advisory: Any = 0.0
-        self.following: Any = False
+        self.waiting = values["delay"]
         self.miss: Any = np.inf
         self.time_left = CLOSEST_APPROACH
 
     def step(self, values: Values) -> None:
-        self.following = self.following | ((self.advisory != 0) & (values["reacts"] == 1))
         self._advise(self.height + values["altimeter"])
+        self.waiting = self.waiting - np.abs(self.advisory)
         wanted = np.clip(self.advisory * ESCAPE_RATE - self.own_rate, -ACCELERATION, ACCELERATION)
-        self.own_rate = self.own_rate + self.following * wanted
+        self.own_rate = self.own_rate + np.clip(-self.waiting, 0, 1) * wanted
         self.intruder_rate = self.intruder_rate + values["manoeuvre"]
         self.height = self.height + self.intruder_rate - self.own_rate
         self.time_left -= 1

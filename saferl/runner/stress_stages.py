@@ -9,8 +9,8 @@ from saferl.smc.rare_settings import RareSettings
 from saferl.stress.settings import StressSettings
 
 _HOW_TO_REPLAY = (
-    "To replay a failure, repeat this run's command with stress=replay stress.path=FOLDER/stress/counterexamples/00.json "
-    "in place of its stress settings."
+    "To replay a failure, repeat this run's command with its stress settings replaced by "
+    "stress=replay stress.path=FOLDER/stress/counterexamples/00.json"
 )
 
 

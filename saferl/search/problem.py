@@ -27,6 +27,7 @@ _REAL_BATCH = 64
 # Fewer episodes than this are quicker on one thread.
 _THREAD_BATCH = 2048
 _PROBE_EPISODES = 16
+_PROBE_STEPS = 200
 # Robustness can be infinite, and differences of distances must not be NaN.
 _FAR = 1e9
 
@@ -195,10 +196,14 @@ class StressProblem:
     def _probe(self) -> tuple[bool, bool, bool]:
         """Whether the first seed matters, whether the later ones do, and whether the environment tells likelihoods."""
         generator = generator_for(0, "probe")
-        base, other = self.sample(generator, _PROBE_EPISODES), self.sample(generator, _PROBE_EPISODES)
-        first = np.arange(self.horizon + 1) == 0
-        mixes = [np.where(changed, other.seeds, base.seeds) for changed in (first & False, first, ~first)]
-        plain, *varied = (self.run(Scripts(base.normals, seeds), real=True).traces for seeds in mixes)
+        env, horizon = self.loop.env, min(self.horizon, _PROBE_STEPS)
+        watching = self.recording(
+            [name for name in env.default_signals if not self.compiled or env.is_compiled([name])]
+        )
+        base, other = (self.cut(self.sample(generator, _PROBE_EPISODES), horizon) for _ in range(2))
+        first = np.arange(horizon + 1) == 0
+        mixes = [base.seeds, np.where(first, other.seeds, base.seeds), np.where(first, base.seeds, other.seeds)]
+        plain, *varied = (watching.run(Scripts(base.normals, seeds)).traces for seeds in mixes)
         start, steps = (not same_traces(plain, traces) for traces in varied)
         return start, steps, LOG_PROB in plain.signals and not np.isnan(plain[LOG_PROB][plain.positions > 0]).any()
 

@@ -14,10 +14,13 @@ _MOVES = 6
 
 
 class Refinement:
-    """Each row of `scripts` is one failure, improved on its own."""
+    """Improves each failure among the episodes on its own. With `smallest`, only the size of its numbers counts."""
 
-    def __init__(self, problem: StressProblem, generator: np.random.Generator, episodes: Episodes, rows: Ints) -> None:
-        self._problem, self._generator = problem, generator
+    def __init__(
+        self, problem: StressProblem, generator: np.random.Generator, episodes: Episodes, *, smallest: bool = False
+    ) -> None:
+        self._problem, self._generator, self._smallest = problem, generator, smallest
+        rows = np.flatnonzero(episodes.failed)
         self.scripts, self.steps = episodes.scripts[rows], episodes.steps[rows]
         self.scripts.normals[~problem.used(self.steps)] = 0.0
         self.merit = self._merit(episodes)[rows]
@@ -55,7 +58,8 @@ class Refinement:
     def _merit(self, episodes: Episodes) -> Floats:
         normals = episodes.scripts.normals
         size = np.sum(normals**2, axis=1, where=self._problem.used(episodes.steps)[:, : normals.shape[1]])
-        return np.where(episodes.failed, episodes.log_likelihood - _TIE_BREAK * size, -np.inf)
+        merit = -size if self._smallest else episodes.log_likelihood - _TIE_BREAK * size
+        return np.where(episodes.failed, merit, -np.inf)
 
     def _changed(self, normals: Floats, parents: Ints) -> Floats:
         """Each change ends a little smaller than its parent, so that nearly any that still fails is progress."""

@@ -16,10 +16,10 @@ from saferl.rollout.noise import Noise
 from saferl.rollout.script import Layout
 from saferl.rollout.settings import Disturbance
 from saferl.search.problem import StressProblem, generator_for, horizon_of
-from saferl.smc.rare_importance import Mixture, fit_mixture, importance
+from saferl.smc.rare_importance import Mixture, failing, fit_mixture, importance
 from saferl.smc.rare_sampler import Estimate, Sampler
 from saferl.smc.rare_settings import RareSettings
-from saferl.smc.rare_splitting import find_levels, split
+from saferl.smc.rare_splitting import find_levels, split, typical_failures
 from saferl.spec.spec import Spec
 
 _LEVELS_SHARE = 0.125
@@ -72,13 +72,12 @@ def _estimate(sampler: Sampler, settings: RareSettings, given: Floats) -> tuple[
         method = "ordinary" if pilot.share >= _COMMON else "importance" if grey else "splitting"
     if method == "splitting" and len(pilot.failures):
         return method, split(sampler, pilot, budget - sampler.episodes, settings.kappa)
-    mixture = Mixture(np.zeros((1, problem.size)), np.ones(1))
+    mixture, typical = Mixture(np.zeros((1, problem.size)), np.ones(1)), np.empty((0, problem.size))
     if method == "importance":
-        mixture = fit_mixture(
-            sampler, [given, pilot.failures.normals], int(budget * _MIXTURE_SHARE), settings.defensive
-        )
+        typical = failing(sampler, typical_failures(sampler, pilot, int(budget * _LEVELS_SHARE)))
+        mixture = fit_mixture(sampler, given, typical, int(budget * _MIXTURE_SHARE), settings.defensive)
     method = method if len(mixture.centres) > 1 else "ordinary"
-    return method, importance(sampler, mixture, budget - sampler.episodes, settings.kappa)
+    return method, importance(sampler, mixture, typical, budget - sampler.episodes, settings.kappa)
 
 
 def _sound_interval(method: str, estimate: Estimate, kappa: float) -> tuple[float, float]:
@@ -102,9 +101,10 @@ def _result(problem: StressProblem, settings: RareSettings, method: str, estimat
         trouble = "the diagnostics are poor. Raise smc.max_episodes, or try the other smc.method"
     elif not narrow:
         trouble = "the interval is wider than smc.epsilon. Raise smc.max_episodes"
+    kind = "only asymptotic" if asymptotic else "sound"
     summary = (
         f"The violation probability is about {value:.4g}, and in [{lower:.4g}, {upper:.4g}] with "
-        f"{100 * (1 - settings.kappa):.10g}% confidence. The interval is {'only asymptotic' if asymptotic else 'sound'} "
+        f"{100 * (1 - settings.kappa):.10g}% confidence. The interval is {kind} "
         f"({_METHODS[method]}, {episodes:,} episodes).{f' Not converged: {trouble}.' if trouble else ''}"
     )
     metrics = {"estimate": value, "lower": lower, "upper": upper, "episodes": episodes, "converged": int(not trouble)}
@@ -112,7 +112,7 @@ def _result(problem: StressProblem, settings: RareSettings, method: str, estimat
     assumptions = ["The estimate uses fresh episodes only. The pilot's, which are counted too, just guide them."]
     if asymptotic:
         assumptions.append(
-            "An asymptotic interval holds only if the pilot found every way of failing that matters, and no diagnostic "
-            f"can show one that it missed. The sound interval is [{safe[0]:.3g}, {safe[1]:.3g}]."
+            "An asymptotic interval holds only if the pilot found every way of failing that matters. "
+            f"No diagnostic can rule out another. The sound interval is [{safe[0]:.3g}, {safe[1]:.3g}]."
         )
     return Result(summary, None, problem.loop.scope(), metrics, assumptions=assumptions)

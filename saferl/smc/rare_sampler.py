@@ -7,7 +7,7 @@ import numpy as np
 
 from saferl.core.arrays import Floats, Ints
 from saferl.rollout.script import Scripts
-from saferl.search.problem import StressProblem
+from saferl.search.problem import Episodes, StressProblem
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,18 @@ class Sampler:
     def sample(self, count: int) -> Scripts:
         return self.problem.sample(self.generator, count)
 
+    def play(self, scripts: Scripts) -> Episodes:
+        self.episodes += len(scripts)
+        self.advance(len(scripts))
+        return self.problem.run(scripts)
+
     def run(self, scripts: Scripts) -> tuple[Floats, Ints]:
         """How close each episode came, with minus infinity for a failure, and its number of steps."""
         closest, steps = [np.empty(0)], [np.empty(0, np.int64)]
         for first in range(0, len(scripts), self.problem.batch):
-            episodes = self.problem.run(scripts[first : first + self.problem.batch])
+            episodes = self.play(scripts[first : first + self.problem.batch])
             closest.append(episodes.closest)
             steps.append(episodes.steps)
-            self.episodes += len(episodes)
-            self.advance(len(episodes))
         return np.concatenate(closest), np.concatenate(steps)
 
 

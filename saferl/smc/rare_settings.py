@@ -22,7 +22,7 @@ class RareSettings:
     #: Whether to report the sound interval, which for a rare failure is very wide, in place of the asymptotic one.
     sound: bool = False
     #: The share of importance sampling's episodes that are ordinary ones. No weight exceeds its reciprocal.
-    defensive: float = 0.1
+    defensive: float = 0.5
 
     def __post_init__(self) -> None:
         require(self.max_episodes >= _FEWEST_EPISODES, f"smc=rare needs smc.max_episodes >= {_FEWEST_EPISODES}.")

@@ -50,6 +50,14 @@ def find_levels(sampler: Sampler, budget: int) -> Pilot:
     return Pilot(levels, scripts[np.isneginf(closest)], share)
 
 
+def typical_failures(sampler: Sampler, first: Pilot, budget: int) -> Floats:
+    """Normal numbers, distributed about as those of failures are. One pilot can lose a mode, so several are pooled."""
+    pilots, cost = [first], sampler.episodes
+    while len(first.failures) and sampler.episodes + cost <= budget:
+        pilots.append(find_levels(sampler, budget))
+    return np.vstack([pilot.failures.normals for pilot in pilots])
+
+
 def split(sampler: Sampler, pilot: Pilot, budget: int, kappa: float) -> Estimate:
     """Independent replicates, each of which is one unbiased estimate."""
     from scipy.special import stdtrit

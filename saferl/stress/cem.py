@@ -115,11 +115,8 @@ def _next_generation(search: Search, episodes: Episodes, settings: CemSettings) 
 
 def _refine(search: Search, failures: Scripts, end: int) -> None:
     """Successive halving, with an equal share of the episodes for each stage."""
-    problem = search.problem
-    episodes = search.run(failures)
-    rows = np.flatnonzero(episodes.failed)
-    refinement = Refinement(problem, search.generator, episodes, rows)
-    rows = np.arange(len(rows))
+    refinement = Refinement(search.problem, search.generator, search.run(failures))
+    rows = np.arange(len(refinement.merit))
     for stages in range(len(rows).bit_length(), 0, -1):
         stop = search.left - (search.left - end) // stages
         while search.left > max(stop, 0):

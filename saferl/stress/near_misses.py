@@ -6,13 +6,12 @@ here even while they are far from failing, so that a narrow basin gets a search 
 
 import numpy as np
 
-from saferl.core.arrays import Floats, Ints
+from saferl.core.arrays import Array, Floats, Ints
 from saferl.rollout.script import Scripts
 from saferl.search.problem import Episodes
 
 _TIME_BINS = 32
 _DISTANCE_BINS_AN_OCTAVE = 3
-_LIKELIHOOD_BINS_AN_OCTAVE = 1
 #: Episodes up to this many times as unlikely as the best failure are kept, since refinement may win that back.
 _SLACK = 1.5
 
@@ -23,7 +22,7 @@ class NearMisses:
         self._niches = np.empty(0, np.int64)
         self._closest, self._cost = np.empty(0), np.empty(0)
         #: How many episodes have fallen into each niche.
-        self._hits = np.empty(0)
+        self._hits: Array = np.empty(0)
 
     def __len__(self) -> int:
         return len(self._scripts)
@@ -52,7 +51,7 @@ def _niches(episodes: Episodes) -> Ints:
     when = np.where(episodes.counted, episodes.distances, np.inf).argmin(axis=1)
     when = when * _TIME_BINS // max(_TIME_BINS, episodes.distances.shape[1])
     final = _octaves(episodes.distances[np.arange(len(episodes)), episodes.steps], _DISTANCE_BINS_AN_OCTAVE)
-    return (when << 32) + (final << 16) + _octaves(-episodes.log_likelihood, _LIKELIHOOD_BINS_AN_OCTAVE)
+    return np.asarray((when << 32) + (final << 16) + _octaves(-episodes.log_likelihood, 1))
 
 
 def _octaves(values: Floats, bins: int) -> Ints:

@@ -41,5 +41,6 @@ def likelihood(records: Sequence[tuple[int, float]], episodes: int) -> "Figure":
     panel.set(xscale="log", xlabel="episodes", ylabel="log-likelihood, relative to the mode")
     if values[0] < 10 * values[-1] < 0:
         panel.set_yscale("symlog", linthresh=-values[-1] / 2)
+        panel.set_ylim(1.3 * values[0], 0)
     panel.set_title(f"The likeliest failure so far: {values[-1]:.4g}")
     return figure

@@ -27,8 +27,8 @@ def empty_table(env: Environment, layout: Layout, settings: QLearningSettings) -
     levels = one_each(settings.act_divs, layout.step_size, "act_divs").tolist()
     require(
         math.prod(cells) * math.prod(levels) <= _MAX_ENTRIES and len(cells) + len(levels) <= _MAX_INPUTS,
-        f"The table for {len(cells)} observed numbers and {len(levels)} variables would exceed {_MAX_ENTRIES:,} entries "
-        f"or {_MAX_INPUTS} axes. Lower stress.state_divs and stress.act_divs, or use stress=sac.",
+        f"The table for {len(cells)} observed numbers and {len(levels)} variables would exceed {_MAX_ENTRIES:,} "
+        f"entries or {_MAX_INPUTS} axes. Lower stress.state_divs and stress.act_divs, or use stress=sac.",
     )
     axes = map(np.linspace, *action_limits(layout, settings), levels)
     actions = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(levels))

@@ -45,7 +45,7 @@ def load_replayed(env: Environment, layout: Layout, settings: ReplaySettings) ->
 
 
 def replay_failure(problem: StressProblem, saved: Counterexample) -> Result:
-    """With the agent in the loop. If it acts otherwise this time, the recorded actions show whether it was the cause."""
+    """With the agent in the loop. If the episode differs, the recorded actions show whether the agent is the cause."""
     script = script_of(saved, problem.layout)
     require(script.horizon <= problem.horizon, "The failure is longer than this run's episodes. Raise their limit.")
     episode = problem.run(script, real=True)

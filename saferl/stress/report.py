@@ -13,7 +13,7 @@ from saferl.rollout.script import Reaction
 from saferl.search.problem import Episodes, StressProblem
 from saferl.stress import plots
 from saferl.stress.search import Search
-from saferl.stress.settings import StressSettings
+from saferl.stress.settings import ReplaySettings, StressSettings
 
 _PLOTTED_SIGNALS = 6
 
@@ -24,7 +24,8 @@ def report(search: Search, settings: StressSettings) -> Result:
     problem, signals = search.problem, _plotted(search.problem)
     random, null = _baselines(search, signals, settings.baseline)
     for baseline in (random, null):
-        if baseline and not search.found:
+        # A replay speaks only of what it was asked to play.
+        if baseline and not search.found and not isinstance(settings, ReplaySettings):
             search.keep(baseline)
     kept = list(islice(_confirmed(search), settings.top_k))
     failures = [failure for failure, _, _ in kept]
@@ -35,7 +36,7 @@ def report(search: Search, settings: StressSettings) -> Result:
     }
     figures = {
         "failures": partial(
-            plots.trajectories, signals, [one.trace for one in failures], random.traces, null and null.traces
+            plots.trajectories, signals, [one.trace for one in failures], random.traces, null.traces if null else None
         )
     }
     table = pd.DataFrame(
@@ -50,10 +51,12 @@ def report(search: Search, settings: StressSettings) -> Result:
     elif search.records:
         curves["best_log_likelihood"] = Curve(*map(np.array, zip(*search.records, strict=True)))
         figures["likelihood"] = partial(plots.likelihood, search.records, search.episodes)
+    start = settings.start if isinstance(settings, ReplaySettings) else {}
+    region = ", ".join(f"{name} = {value:g}" for name, value in start.items())
     cut = problem.horizon != problem.loop.env.max_steps
     return Result(
         _summary(search, metrics), Verdict.VIOLATED if kept else Verdict.UNKNOWN,
-        problem.loop.scope(horizon=problem.horizon if cut else None), metrics, curves, {"failures": table}, figures,
+        problem.loop.scope(region=region, horizon=problem.horizon if cut else None), metrics, curves, {"failures": table}, figures,
         counterexamples=failures, assumptions=list(_assumptions(problem)),
     )  # fmt: skip
 

@@ -21,7 +21,7 @@ class Reward:
         env = problem.loop.env
         own = env.description if isinstance(env, SimulationEnvironment) else None
         usual = _THREE_DEVIATIONS * max(problem.size, problem.horizon)
-        bonuses = (settings.event_bonus, own and own.event_bonus, usual)
+        bonuses = (settings.event_bonus, own.event_bonus if own else None, usual)
         self.bonus = settings.event_weight * next(bonus for bonus in bonuses if bonus is not None)
         start, step = own.log_modes if own else (0.0, 0.0)
         self._log_modes = start, step + problem.loop.noise.log_mode

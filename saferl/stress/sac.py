@@ -84,7 +84,7 @@ class _Learner:
         self._model.set_logger(Logger(None, []))
 
     def collect(self) -> None:
-        """About `update_every` steps, and never more than remain. At first `start_steps`, which fix the inputs' range."""
+        """About `update_every` steps, but no more than remain. At first `start_steps`, which fix the input range."""
         search, settings, horizon = self._search, self._settings, self._search.problem.horizon
         wanted = max(settings.update_every, settings.start_steps - self.steps)
         left, length = settings.steps - self.steps, max(1.0, self.steps / search.episodes) if self.steps else horizon
@@ -108,7 +108,7 @@ class _Learner:
 
     def _explore(self, seen: Floats) -> Floats:
         if self._range is None or self.steps < self._settings.start_steps:
-            return self._search.generator.uniform(*self._limits, (len(seen), self._limits.shape[1]))
+            return unscaled(self._search.generator.uniform(-1, 1, (len(seen), self._limits.shape[1])), *self._limits)
         inputs = torch.as_tensor(scaled(seen, *self._range), dtype=torch.float32, device=self._model.device)
         with torch.no_grad():
             return unscaled(self._model.actor(inputs).cpu().numpy(), *self._limits)
@@ -125,7 +125,7 @@ class _Learner:
         last = (np.arange(1, taken.shape[1] + 1) == episodes.steps[:, None])[taken]
         require(bool(np.isfinite(inputs).all()), "stress=sac needs finite observations.")
         for parts in zip(inputs, np.roll(inputs, -1, axis=0), actions, rewards, last, strict=True):
-            self._model.replay_buffer.add(*parts, [{}])  # type: ignore[union-attr, call-arg]
+            self._model.replay_buffer.add(*parts, [{}])  # type: ignore[union-attr]
         self.steps += len(inputs)
 
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saferl.core.arrays import Floats, Keys
+from saferl.core.arrays import Floats, Ints, Keys
 from saferl.core.errors import require
 from saferl.rollout.script import Reaction, Scripts
 from saferl.search.problem import Episodes, StressProblem, generator_for
 from saferl.stress.reward import Reward
 from saferl.stress.settings import StressSettings
 
-# Beyond `top_k`, in case some do not replay.
-_RESERVE = 3
-_CANDIDATES_A_PLACE = 4
+# More are held than are asked for: a better failure can displace several, and some may not replay.
+_RESERVE = 4
+_CANDIDATES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,34 +73,36 @@ class Search:
     def keep(self, episodes: Episodes) -> None:
         """Offers the failures among episodes that do not count towards the budget."""
         self.closest = min(self.closest, episodes.closest.min())
-        room = self._settings.top_k + _RESERVE
+        room = self._settings.top_k * _RESERVE
         ranks = episodes.log_likelihood * self.problem.ranked
         worst = self.found[-1].log_likelihood if len(self.found) == room else -np.inf
         rows = np.flatnonzero(episodes.failed & (ranks > worst))
         if not len(rows):
             return
-        rows = rows[np.argsort(-ranks[rows], kind="stable")[: room * _CANDIDATES_A_PLACE]]
+        rows = rows[np.argsort(-ranks[rows], kind="stable")[: max(room, _CANDIDATES)]]
+        normals, seeds = self._causes(episodes.scripts[rows], episodes.steps[rows])
         scores = self.reward.of(episodes).sum(axis=1)
-        fresh = [self._found(episodes, row, ranks[row], scores[row]) for row in rows.tolist()]
-        self.found = self._distinct(sorted([*self.found, *fresh], key=lambda one: -one.log_likelihood), room)
+        self.found += [
+            Found(episodes.scripts[[rows[at]]], ranks[rows[at]], scores[rows[at]], normals[at].copy(), seeds[at].copy())
+            for at in self._distinct(normals, seeds, room)
+        ]
+        self.found.sort(key=lambda one: -one.log_likelihood)
+        normals, seeds = np.array([one.normals for one in self.found]), np.array([one.seeds for one in self.found])
+        self.found = [self.found[at] for at in self._distinct(normals, seeds, room)]
 
-    def _found(self, episodes: Episodes, row: int, log_likelihood: float, score: float) -> Found:
-        problem, script, steps = self.problem, episodes.scripts[[row]], int(episodes.steps[row])
-        normals, seeds = np.zeros(problem.size), np.zeros(problem.horizon + 1, np.uint64)
-        used = problem.cut(script, steps)
-        normals[: used.normals.shape[1]] = used.normals[0]
-        seeds[0] = used.seeds[0, 0] * problem.seeded_start
-        seeds[1 : steps + 1] = used.seeds[0, 1:] * problem.seeded_steps
-        return Found(script, float(log_likelihood), float(score), normals, seeds)
+    def _causes(self, scripts: Scripts, steps: Ints) -> tuple[Floats, Keys]:
+        problem, positions = self.problem, np.arange(self.problem.horizon + 1)
+        normals = np.pad(scripts.normals, ((0, 0), (0, problem.size - scripts.normals.shape[1])))
+        seeds = np.pad(scripts.seeds, ((0, 0), (0, problem.horizon - scripts.horizon)))
+        matter = np.where(positions, problem.seeded_steps, problem.seeded_start) & (positions <= steps[:, None])
+        return normals * problem.used(steps), seeds * matter
 
-    def _distinct(self, ranked: list[Found], room: int) -> list[Found]:
-        normals, seeds = np.array([one.normals for one in ranked]), np.array([one.seeds for one in ranked])
-        sizes = np.linalg.norm(normals, axis=1)
-        kept, open_rows = list[Found](), np.arange(len(ranked))
-        while len(open_rows) and len(kept) < room:
-            first, rest = open_rows[0], open_rows[1:]
-            kept.append(ranked[first])
-            gaps = np.linalg.norm(normals[rest] - normals[first], axis=1)
-            far = gaps > self._settings.distinct * np.maximum(sizes[rest], sizes[first])
-            open_rows = rest[far | (seeds[rest] != seeds[first]).any(axis=1)]
+    def _distinct(self, normals: Floats, seeds: Keys, room: int) -> list[int]:
+        """The first rows that are unlike every earlier one of them."""
+        squares, kept, is_open = np.sum(normals**2, axis=1), list[int](), np.ones(len(normals), bool)
+        while is_open.any() and len(kept) < room:
+            kept.append(first := int(is_open.argmax()))
+            gaps = squares + squares[first] - 2 * normals @ normals[first]
+            far = gaps > max(self._settings.distinct**2, 1e-12) * np.maximum(squares, squares[first])
+            is_open &= far | (seeds != seeds[first]).any(axis=1)
         return kept

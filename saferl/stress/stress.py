@@ -26,7 +26,7 @@ from saferl.stress.search import Search
 
 #: By environment. They are normal, so that a larger disturbance is a less likely one.
 SUGGESTED = {
-    "cartpole": Disturbance(push={"x_dot": 0.05, "theta_dot": 0.1}, distribution="normal"),
+    "cartpole": Disturbance(push={"x_dot": 0.01, "theta_dot": 0.02}, distribution="normal"),
     "mountaincar": Disturbance(push={"velocity": 0.0005}, distribution="normal"),
     "pendulum": Disturbance(push={"theta_dot": 0.1}, distribution="normal"),
 }
@@ -107,7 +107,7 @@ def _search(
         result = report(search, settings)
         result = replace(
             result,
-            summary=f"{result.summary} The learned adversary fails it from {rate:.1%} of {settings.test_episodes:,} starts.",
+            summary=f"{result.summary} The learned adversary succeeds in {rate:.1%} of fresh episodes.",
             metrics={**result.metrics, "failure_rate": rate},
             files={"adversary.npz": partial(save_adversary, adversary)},
         )

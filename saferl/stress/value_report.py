@@ -70,7 +70,7 @@ def _draw(network: ValueNetwork, regions: Regions, condition: str) -> "Figure":
     corners = np.where(np.array([[0, 0], [1, 0], [1, 1], [0, 1]], bool), high[:, None], low[:, None])
     colours = np.array([SAFE, UNSAFE, UNDECIDED])
     cells = PolyCollection(list(corners), facecolors=colours[regions.outcomes], edgecolors="white")
-    cells.set_linewidths((0.3 * ((regions.high - regions.low).min(axis=1) > 0.01)).tolist())
+    cells.set_linewidth((0.3 * ((regions.high - regions.low).min(axis=1) > 0.01)).tolist())
     right.add_collection(cells)
     right.set(xlim=(low[:, 0].min(), high[:, 0].max()), ylim=(low[:, 1].min(), high[:, 1].max()), title=condition)
     labels = [f"{outcome} {share:.1%}" for outcome, share in regions.shares.items()]

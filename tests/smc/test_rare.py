@@ -1,0 +1,91 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from saferl.core.errors import SafeRLError
+from saferl.envs.simulation_settings import Walk1dSettings
+from saferl.smc.rare import rare
+from saferl.smc.rare_settings import RareSettings
+from saferl.stress.settings import CustomSettings
+from saferl.stress.stress import stress
+from tests.stress.simulations import NO_EVENT, TwoSided, loop_of, walk_probability
+
+
+def estimates(source, seeds=1, **settings):
+    loop = loop_of(source)
+    return [rare(loop, NO_EVENT, RareSettings(**settings), seed=seed, workers=1).metrics for seed in range(seeds)]
+
+
+def covers(metrics, exact):
+    return metrics["lower"] <= exact <= metrics["upper"]
+
+
+@pytest.mark.parametrize(("threshold", "published"), [(10, 9.579e-4), (15, 1.157e-6), (20, 1.318e-10)])
+def test_the_walk_is_estimated_within_a_tenth(threshold, published):
+    assert walk_probability(threshold) == pytest.approx(published, rel=1e-3, abs=0)
+    (found,) = estimates(Walk1dSettings(threshold), max_episodes=100_000)
+    assert found["estimate"] == pytest.approx(published, rel=0.1, abs=0)
+    assert (found["converged"], found["sound"], found["episodes"]) == (1, 0, 100_000)
+    assert found["sound_lower"] <= published <= found["sound_upper"]
+
+
+@pytest.mark.parametrize(("form", "threshold", "episodes"), [("grey", 8, 8000), ("black", 6, 30_000)])
+def test_asymptotic_intervals_cover_and_estimates_are_unbiased(form, threshold, episodes):
+    exact = walk_probability(threshold, horizon=4)
+    found = estimates(Walk1dSettings(threshold, 4, form), 40, max_episodes=episodes)
+    values = np.array([one["estimate"] for one in found])
+    assert sum(one["sound"] for one in found) <= 4
+    assert sum(covers(one, exact) for one in found) >= 36
+    assert abs(values.mean() - exact) < 3 * values.std() / 40**0.5
+
+
+@pytest.mark.parametrize(("below", "slope"), [(15, 1), (15.7, 1), (15, 20), (14, 20), (16, 0.05)])
+def test_neither_of_two_modes_is_missed_whatever_their_weights_and_distances(below, slope):
+    for found in estimates(partial(TwoSided, 15, below, slope), 2, max_episodes=50_000):
+        assert found["estimate"] == pytest.approx(walk_probability(15, below), rel=0.08, abs=0)
+        assert found["converged"]
+
+
+def test_splitting_keeps_both_symmetric_modes():
+    (found,) = estimates(partial(TwoSided, 13, 13), method="splitting")
+    assert found["estimate"] == pytest.approx(walk_probability(13, 13), rel=0.25)
+
+
+class Flat(TwoSided):
+    def distance(self):
+        return 1.0
+
+
+def test_a_failure_from_stress_testing_guides_the_proposal():
+    def knows(search):
+        scripts = search.sample(1)
+        scripts.normals[:] = 8.1
+        search.run(scripts)
+
+    loop, settings = loop_of(partial(Flat, 80, 1e6)), RareSettings(max_episodes=40_000)
+    blind = rare(loop, NO_EVENT, settings).metrics
+    assert (blind["estimate"], blind["converged"], blind["sound"], blind["lower"]) == (0, 0, 1, 0)
+    assert blind["upper"] > 3 / 40_000
+    failures = stress(loop, NO_EVENT, CustomSettings(target=knows)).counterexamples
+    guided = rare(loop, NO_EVENT, settings, failures=failures).metrics
+    assert guided["estimate"] == pytest.approx(walk_probability(80), rel=0.2, abs=0)
+
+
+def test_poor_diagnostics_give_the_sound_interval_and_no_convergence():
+    (found,) = estimates("pedestrian", max_episodes=10_000, epsilon=1e6)
+    assert found["estimate"] > 0
+    assert (found["converged"], found["sound"]) == (0, 1)
+    assert covers(found, 4.8e-4)
+
+
+def test_common_failures_get_a_sound_interval_as_does_asking_for_one():
+    (common,) = estimates(Walk1dSettings(3), max_episodes=5000)
+    assert (common["sound"], common["converged"], covers(common, walk_probability(3))) == (1, 1, True)
+    (asked,) = estimates(Walk1dSettings(15), max_episodes=10_000, sound=True)
+    assert (asked["sound"], asked["converged"], covers(asked, walk_probability(15))) == (1, 0, True)
+
+
+def test_importance_sampling_refuses_a_black_box():
+    with pytest.raises(SafeRLError, match="needs a grey box"):
+        estimates(Walk1dSettings(form="black"), method="importance")
