@@ -12,6 +12,7 @@ import numpy as np
 
 from saferl.bounds import affine
 from saferl.bounds.graph import enclose
+from saferl.bounds.modes import SETTLED
 from saferl.core.arrays import Ints
 from saferl.core.box import Box
 from saferl.core.errors import SafeRLError, require
@@ -47,6 +48,7 @@ _STEPS = (6, 3, 12, 1)
 # Where there are few state variables, there is time for more moves.
 _MOVES, _MOVES_IN_A_PLANE = 16, 64
 _IMAGE_BYTES = 48 << 20
+_CELLS_A_CHUNK = 1 << 16
 # Measured on CartPole. A cell has more successors than a state of a gridworld, so the solver notes more links.
 _BYTES_A_NODE = 64
 
@@ -133,25 +135,30 @@ class GridGame:
 
     def _start_nodes(self, grid: Grid) -> Ints | None:
         """None if a start may lie off the grid, or violate the formula at position 0."""
-        problem, box = self.problem, self._start
-        if (indices := grid.covering(box)) is None:
+        if (covering := grid.covering(self._start)) is None:
             return None
+        nodes = [np.zeros(0, np.int64)]
+        for indices in np.array_split(covering, 1 + covering.shape[1] // _CELLS_A_CHUNK, axis=1):
+            modes = self._start_modes(grid, indices)
+            if (modes == game.LOST).any():
+                return None
+            for mode in np.unique(modes):
+                cells = grid.cells(indices[:, modes == mode])
+                nodes += [
+                    self.follower.index_of[state] * grid.size + cells for state in self.problem.modes.states[mode]
+                ]
+        return np.concatenate(nodes)
+
+    def _start_modes(self, grid: Grid, indices: Ints) -> Ints:
+        """After position 0, for the part of the start box in each cell: a mode, or LOST."""
+        problem, box, cells = self.problem, self._start, grid.blocks(indices, 1)
+        low, high = np.maximum(cells.low, box.low[:, None]), np.minimum(cells.high, box.high[:, None])
         modes = np.full(indices.shape[1], problem.modes.initial)
         if problem.automaton.first_position == 0:
-            cells = grid.blocks(indices, 1)
-            part = Box(np.maximum(cells.low, box.low[:, None]), np.minimum(cells.high, box.high[:, None]))
-            met = (part.low <= part.high).all(axis=0)
-            states = affine.box(part.low[:, met], part.high[:, met], grid.dimensions).rows()
-            modes, bad, _ = problem.modes.read(modes[met], enclose(problem.start, states)[grid.dimensions :])
-            indices = indices[:, met]
-            if bad.any():
-                return None
-        nodes = [
-            self.follower.index_of[state] * grid.size + grid.cells(indices[:, modes == mode])
-            for mode in np.unique(modes)
-            for state in problem.modes.states[mode]
-        ]
-        return np.concatenate([np.zeros(0, np.int64), *nodes])
+            atoms = enclose(problem.start, affine.box(low, high, grid.dimensions).rows())[grid.dimensions :]
+            after, bad, _ = problem.modes.read(modes, atoms)
+            modes = np.where(bad, game.LOST, after)
+        return np.where((low <= high).all(axis=0), modes, SETTLED)
 
     def _key(self, arena: Abstraction, starts: Ints) -> str:
         """The game itself, and the code that solves it and plays it."""
@@ -167,13 +174,13 @@ class GridGame:
         problem, arena = self.problem, shield.arena
         winning, (moves, steps) = int(np.unpackbits(shield.winning).sum()), arena.sequences.shape
         summary = (
-            f"Under the shield no agent can ever violate the formula, from anywhere in the start box. The game on a grid of "
-            f"{arena.grid} cells, with {moves} moves of {steps} step{'s' * (steps > 1)}, is won from {winning:,} "
-            f"of its {arena.size:,} states. The grid is coarser than the truth, so some safe actions are forbidden too."
+            "Under the shield no agent can ever violate the formula, from anywhere in the start box. The game on a "
+            f"grid of {arena.grid} cells, with {moves} moves of {steps} step{'s' * (steps > 1)}, is won from "
+            f"{winning:,} of its {arena.size:,} states. A grid is cautious, so some safe actions are forbidden too."
         )
         assumptions = [*problem.model_assumptions, "The shield reads the true state."]
         if not self.follower.accepts[:-2].all():
-            summary += " Only the time limit can: see the assumptions."
+            summary += " The exception is a deadline that the time limit cuts off: see the assumptions."
             assumptions.append(
                 "The game has no time limit. An episode that is truncated while a deadline of the formula is still "
                 "running counts as violating it, and the shield does not prevent that."
