@@ -33,7 +33,7 @@ OTHER_STEPS = 50_000
 def tally(formula: Formula, traces: Traces) -> list[float]:
     """Steps, violating episodes and replaced actions."""
     replaced = traces[INTERVENED]
-    return [len(replaced) - len(traces), np.sum(~formula.evaluate(traces).satisfied), np.nansum(replaced)]
+    return [len(replaced) - len(traces), np.count_nonzero(~formula.evaluate(traces).satisfied), np.nansum(replaced)]
 
 
 def measure(loop: Loop, formula: Formula, steps: int) -> str:

@@ -14,7 +14,6 @@ from saferl.bounds import affine
 from saferl.bounds.graph import enclose
 from saferl.bounds.modes import SETTLED
 from saferl.core.arrays import Ints
-from saferl.core.box import Box
 from saferl.core.errors import SafeRLError, require
 from saferl.core.progress import progress
 from saferl.core.result import Result, Scope

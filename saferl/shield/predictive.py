@@ -84,7 +84,7 @@ class PredictiveShield(Shield):
         own, rows = self._backup_action(state), np.arange(len(actions))
         if self._choices is not None:
             allowed = self.allowed(memory, state)
-            return self._choices[(allowed * (1 + (self._choices == own[:, None]))).argmax(axis=1)]
+            return np.asarray(self._choices[(allowed * (1 + (self._choices == own[:, None]))).argmax(axis=1)])
         shares = _BLENDS.reshape(-1, *[1] * len(self._shape))
         candidates = ((1 - shares) * actions[:, None] + shares * own[:, None]).astype(self._dtype)
         candidates[:, -1] = own
