@@ -74,6 +74,14 @@ class Refinement:
         reshaped = _reshape(generator, layout.by_step(changed), self.steps[parents], reach[:, :, None])
         shrunk = _size(normals[:, steps]) * np.exp(-0.3 * reach**2 * generator.random((count, 1)))
         changed[:, steps] = reshaped.reshape(count, -1) * (shrunk / _size(reshaped.reshape(count, -1)))
+        if layout.start_size:
+            # The start and the steps can stand in for each other: some changes only trade one against the other.
+            traded = np.flatnonzero(generator.random(count) < 0.4)
+            sizes = np.exp(generator.uniform(-3, 0, (len(traded), 1)))
+            changed[traded, steps] = normals[traded, steps] * (1 - sizes)
+            changed[traded, start] = normals[traded, start] + sizes * generator.standard_normal(
+                normals[traded, start].shape
+            )
         return changed
 
 

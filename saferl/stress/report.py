@@ -54,9 +54,10 @@ def report(search: Search, settings: StressSettings) -> Result:
     start = settings.start if isinstance(settings, ReplaySettings) else {}
     region = ", ".join(f"{name} = {value:g}" for name, value in start.items())
     cut = problem.horizon != problem.loop.env.max_steps
+    scope = problem.loop.scope(region=region, horizon=problem.horizon if cut else None)
     return Result(
         _summary(search, metrics), Verdict.VIOLATED if kept else Verdict.UNKNOWN,
-        problem.loop.scope(region=region, horizon=problem.horizon if cut else None), metrics, curves, {"failures": table}, figures,
+        scope, metrics, curves, {"failures": table}, figures,
         counterexamples=failures, assumptions=list(_assumptions(problem)),
     )  # fmt: skip
 
