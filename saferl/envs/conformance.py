@@ -9,8 +9,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from saferl.bounds.rounding import FLOAT32
 from saferl.core.arrays import Floats
 from saferl.core.errors import SafeRLError
+from saferl.core.expr import Op
 from saferl.core.program import Program
 from saferl.envs.model import ModelGraph
 
@@ -23,11 +25,10 @@ _FALSE_ALARM = 1e-9
 _TOLERANCE = 1e-5
 
 
-def check_model(model: ModelGraph, env: gym.Env[Any, Any], cost_key: str | None) -> Floats:
+def check_model(model: ModelGraph, env: gym.Env[Any, Any], cost_key: str | None) -> dict[str, float]:
     """Compare resets, and steps from the start box, from the domain and along episodes.
 
-    Returns the largest difference seen in each state variable after one step. A sample shows a mismatch, never its
-    absence.
+    Returns the largest difference seen in each signal after one step. A sample shows a mismatch, never its absence.
     """
     try:
         _check_resets(model, env)
@@ -80,7 +81,7 @@ def compared_signals(model: ModelGraph) -> list[str]:
     return [*model.state_names, *model.observation_names, "terminated", "truncated", *optional]
 
 
-def _check_steps(model: ModelGraph, env: gym.Env[Any, Any], cost_key: str | None) -> Floats:
+def _check_steps(model: ModelGraph, env: gym.Env[Any, Any], cost_key: str | None) -> dict[str, float]:
     names = [name for name in compared_signals(model) if name != "cost" or cost_key is not None]
     generator = np.random.default_rng(0)
     actions = copy.deepcopy(env.action_space)
@@ -122,10 +123,10 @@ def _random_state(env: gym.Env[Any, Any]) -> object:
     return repr(own and own.state), np.random.get_state(legacy=False)["state"]["pos"], random.getstate()  # noqa: NPY002
 
 
-def compare_steps(model: ModelGraph, names: Sequence[str], inputs: Floats, seen: Floats) -> Floats:
-    """A row for each step: the model's `step_inputs`, and the real values of `names`, which begin with the state.
+def compare_steps(model: ModelGraph, names: Sequence[str], inputs: Floats, seen: Floats) -> dict[str, float]:
+    """A row for each step: the model's `step_inputs`, and the real values of `names`, from `compared_signals`.
 
-    Returns the largest difference in each state variable.
+    Returns the largest difference in each. That of an observation is its own, given the real state.
     """
     predicted = Program(model.step_inputs, [model.after_step[name] for name in names])(inputs.T).T
     for index, column in np.argwhere(~_close(predicted, seen)):
@@ -135,8 +136,14 @@ def compare_steps(model: ModelGraph, names: Sequence[str], inputs: Floats, seen:
             f"for {given} it gives {names[column]}={predicted[index, column]:.9g}, "
             f"but the environment gives {seen[index, column]:.9g}",
         )
-    differences: Floats = np.abs(predicted - seen)[:, : len(model.state_names)].max(axis=0)
-    return differences
+    size = len(model.state_names)
+    observed = slice(size, size + len(model.observation))
+    predicted[:, observed] = model.observe(seen[:, :size].T).T
+    differences = np.abs(predicted - seen)
+    # Bounds on a cast to float32 leave room for a last bit or two.
+    room = FLOAT32 / 2 * np.abs(seen[:, observed]) * [value.op is Op.FLOAT32 for value in model.observation]
+    differences[:, observed] *= differences[:, observed] > room
+    return dict(zip(names, np.fmax.reduce(differences, initial=0.0).tolist(), strict=True))
 
 
 def _close(predicted: Floats, real: Floats) -> Any:

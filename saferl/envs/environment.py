@@ -75,8 +75,8 @@ class Environment:
         #: True if new instances act alike, yet the seed does not fix an episode: then episodes depend on each other.
         self.carries_over = not repeatable and _fresh_behaviour(make, name) == behaviour
         self.model: ModelGraph | None = None
-        #: The largest difference seen between the model and the real environment, for each state variable.
-        self.model_error: Floats = np.zeros(0)
+        #: The largest difference seen between the model and the real environment, for each signal that both yield.
+        self.model_error: dict[str, float] = {}
         if model is not None:
             self.model = trace_model(model, self.observation_space, self.action_space, self.max_steps)
             self.model_error = check_model(self.model, instance, cost_key if cost_key in entries else None)

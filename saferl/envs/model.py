@@ -125,7 +125,7 @@ def trace_model(
     max_steps: int | None,
     drift: Mapping[str, Expr] | None = None,
 ) -> ModelGraph:
-    """`drift` is added to the named variables of each next state."""
+    """`drift` is added to the named variables of each next state, and to the reward or cost if it names them."""
     try:
         return _trace(model, observation_space, action_space, max_steps, drift or {})
     except Exception as error:
@@ -168,7 +168,7 @@ def _trace(
     after_step |= {"step": var("step"), "truncated": var("step") >= max_steps if max_steps else as_expr(0.0)}
     for name, method in (("reward", model.reward), ("cost", model.cost)):
         if (value := method(state, action, next_state)) is not None:
-            after_step[name] = as_expr(value)
+            after_step[name] = value + drift[name] if name in drift else as_expr(value)
     at_start = of_state | dict.fromkeys(("terminated", "truncated", "step"), as_expr(0.0))
 
     start = _box(names, model.start, "start")

@@ -1,8 +1,12 @@
 """Checks a model where the agent goes. Random actions, which test it first, seldom get that far or last that long."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from saferl.bounds.rounding import FLOAT64
 from saferl.core.arrays import Floats
+from saferl.core.errors import require
 from saferl.core.random import Draws, episode_keys
 from saferl.envs.conformance import compare_steps, compared_signals
 from saferl.rollout.batch import run_batch
@@ -12,8 +16,13 @@ EPISODES = 8
 _MOST_STEPS = 2000
 
 
-def check_agreement(loop: Loop, starts: Floats | None = None, horizon: int | None = None) -> None:
-    """Runs a few episodes in the real environment, and refuses a model that mispredicts any of their steps."""
+def check_agreement(
+    loop: Loop, starts: Floats | None = None, horizon: int | None = None, covered: Mapping[str, float] | None = None
+) -> None:
+    """Runs a few episodes in the real environment, and refuses a model that mispredicts any of their steps.
+
+    `covered` holds, by signal, the differences that a proof allows for. A larger one is refused too.
+    """
     model = loop.env.model
     if model is None:
         return
@@ -29,4 +38,11 @@ def check_agreement(loop: Loop, starts: Floats | None = None, horizon: int | Non
         pushes = np.array([loop.noise.pushes(Draws(keys, step)) for step in range(traces.steps.max())])
         states += pushes[traces.positions[after] - 1, np.repeat(episodes, traces.steps)]
     inputs = np.column_stack([states, *(traces[name][after] for name in (*model.action_names, "step"))])
-    compare_steps(model, names, inputs, np.column_stack([traces[name][after] for name in names]))
+    errors = compare_steps(model, names, inputs, np.column_stack([traces[name][after] for name in names]))
+    for name, allowed in (covered or {}).items():
+        require(
+            errors[name] <= allowed + FLOAT64 * np.abs(traces[name][after]).max(initial=1.0),
+            f"Where this agent goes, the model's {name} differs from the environment's by {errors[name]:.1e}, but a "
+            f"proof would cover only {allowed:.1e}. Widen the model's domain to hold the states that the agent "
+            "reaches, or mark what the environment computes in single precision with ops.float32.",
+        )

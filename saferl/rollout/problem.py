@@ -15,7 +15,7 @@ from saferl.core.expr import Expr, as_expr, substitute, var
 from saferl.core.program import Program
 from saferl.envs.conformance import RESETS, STEPS
 from saferl.envs.environment import Environment
-from saferl.envs.model import trace_model
+from saferl.envs.model import ModelGraph, trace_model
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 from saferl.spec.automaton import Automaton
@@ -42,17 +42,21 @@ class Problem:
         self.modes = Modes(self.automaton)
         self._refuse_vacuous()
 
-        size = np.maximum(np.abs(model.domain.low), np.abs(model.domain.high))
-        errors = np.where(env.model_error > 0, _MISMATCH_FACTOR * env.model_error + FLOAT64 * size, 0.0)
+        #: How far the real environment may differ from the model, in each signal that bears on the formula.
+        self.mismatch = _covered_mismatch(model, env.model_error, formula)
+        self._refuse_inexact_observations(model.observation_names)
         #: Bounds on the last inputs of `observe` and of `step`, by name. Each may lie that far from zero.
         self.observe_noise: dict[str, float] = {}
         self.step_noise: dict[str, float] = {}
-        drift = _noise_variables(self.step_noise, "mismatch", model.state_names, errors)
+        stepped = [name for name in self.mismatch if name not in model.observation_names]
+        drift = _noise_variables(self.step_noise, "mismatch", stepped, self._mismatch_of(stepped))
         limit = None if horizon is None else env.max_steps
         self.model = model = trace_model(model.source, env.observation_space, env.action_space, limit, drift)
         self.state_names = (*model.state_names, *self.automaton.totals)
 
-        noise = _noise_variables(self.observe_noise, "noise", model.observation_names, self.noise.observation)
+        blur = self._mismatch_of(model.observation_names)
+        blur += 0.0 if self.noise.observation is None else self.noise.observation
+        noise = _noise_variables(self.observe_noise, "noise", model.observation_names, blur)
         seen = [
             ops.float32(value + noise[name]) if name in noise else value
             for name, value in zip(model.observation_names, model.observation, strict=True)
@@ -63,6 +67,9 @@ class Problem:
         self.start = self._start_program()
         #: From the state, the agent's action and the new position to the next state, the end flag and the atoms.
         self.step = self._step_program()
+
+    def _mismatch_of(self, names: Sequence[str]) -> Floats:
+        return np.array([self.mismatch[name] for name in names])
 
     def _start_program(self) -> Program:
         names = self.model.state_names
@@ -100,8 +107,8 @@ class Problem:
     @property
     def model_assumptions(self) -> list[str]:
         agreement = "exactly"
-        if self.env.model_error.any():
-            agreement = f"to {self.env.model_error.max():.1e}; proofs cover {_MISMATCH_FACTOR} times that at every step"
+        if largest := max(self.env.model_error.get(name, 0.0) for name in self.mismatch):
+            agreement = f"to {largest:.1e}; proofs cover {_MISMATCH_FACTOR} times that at every step"
         return [
             f"The model describes {self.env.name}. On {STEPS} sampled steps they agreed {agreement}, "
             f"and {RESETS} resets lay in its start box.",
@@ -139,6 +146,14 @@ class Problem:
             "step, truncated or total. Set verifier.horizon.",
         )
 
+    def _refuse_inexact_observations(self, names: Sequence[str]) -> None:
+        inexact = [name for name in names if name in self.formula.signals and self.mismatch[name]]
+        require(
+            not inexact,
+            f"The model does not give {', '.join(inexact)} exactly as the environment does, so no proof can read it. "
+            "Write the formula with the model's state variables or its own signals.",
+        )
+
     def _refuse_vacuous(self) -> None:
         require(self.automaton.can_reject(), f"No trace can violate {self.formula.text}, so a proof would be vacuous.")
         if self.horizon is None:
@@ -155,6 +170,15 @@ class Problem:
             f"No trace can violate {self.formula.text} within {self.horizon} steps, so a proof would be vacuous. "
             "Raise verifier.horizon."
         )
+
+
+def _covered_mismatch(model: ModelGraph, seen: Mapping[str, float], formula: Formula) -> dict[str, float]:
+    names = [*model.state_names, *model.observation_names, *sorted(formula.signals & {"reward", "cost"})]
+    covered = {name: _MISMATCH_FACTOR * seen.get(name, 0.0) for name in names}
+    sizes = np.maximum(np.abs(model.domain.low), np.abs(model.domain.high))
+    for name, size in zip(model.state_names, sizes.tolist(), strict=True):
+        covered[name] += FLOAT64 * size * (covered[name] > 0)
+    return covered
 
 
 def _noise_variables(

@@ -57,7 +57,8 @@ class BoundsDecider:
     def decide(self, regions: Sequence[Region], deadline: float) -> list[Finding]:
         boxes = [region.box for region in regions]
         fractions = np.random.default_rng(self._seed).random((EPISODES, self.stepper.dimensions))
-        check_agreement(self._loop, np.concatenate([box.at(fractions) for box in boxes]), self._problem.horizon)
+        starts = np.concatenate([box.at(fractions) for box in boxes])
+        check_agreement(self._loop, starts, self._problem.horizon, self._problem.mismatch)
         self._falsifier = Falsifier(self._loop, self._problem.formula, boxes, self._problem.horizon, self._seed)
         self._deadline = deadline
         self._reasons: dict[int, str] = {}

@@ -59,6 +59,47 @@ def test_a_model_that_is_wrong_only_where_the_agent_goes_is_refused(analyse):
         analyse(loop, make_spec("G(x < 70)"))
 
 
+def test_proofs_cover_a_reward_that_the_model_gives_only_nearly():
+    env = limited(lambda: gym.wrappers.TransformReward(Line(), lambda _: np.float32(-0.1)), charging(-0.1))
+    loop, settings = Loop(env, RIGHT), SmtSettings(horizon=2, falsify=False)
+    assert rollout(loop, 1, real=True).final("reward") < -0.1
+    assert verify_smt(loop, make_spec("G(reward >= -0.1)"), settings).verdict is not Verdict.PROVED
+    result = verify_smt(loop, make_spec("G(reward >= -0.10001)"), settings)
+    assert result.verdict is Verdict.PROVED and "agreed to 1.5e-09" in result.assumptions[0]
+
+
+def charging(fee):
+    model = LineModel()
+    model.reward = lambda *_: fee
+    return model
+
+
+def test_proofs_cover_an_observation_that_the_model_gives_only_nearly():
+    class Gauge(LineModel):
+        def observe(self, state):
+            return (state[0] * (1 + 5e-6),)
+
+    # By the model the agent would turn back at x = 4. It really goes on.
+    loop = Loop(limited(Line, Gauge()), linear_policy([-1.0], bias=4.000015))
+    assert rollout(loop, 1, starts=np.array([[3.0]]), horizon=2, real=True).final("x") == 5
+    settings = SmtSettings(horizon=2, center=(3,), radius=0, falsify=False)
+    assert verify_smt(loop, make_spec("G(x < 4.5)"), settings).verdict is not Verdict.PROVED
+    with pytest.raises(SafeRLError, match="state variables"):
+        verify_smt(loop, make_spec("G(obs[0] < 4.5)"), settings)
+
+
+def test_rounding_that_outgrows_what_was_sampled_gets_no_proof():
+    class Single(Line):
+        def step(self, action):
+            self.state = self.state.astype(np.float32)
+            return super().step(action)
+
+    loop = Loop(limited(lambda: Single(0.1, 1e9), LineModel(0.1, 1e9), steps=2000), RIGHT)
+    assert rollout(loop, 1, starts=np.zeros((1, 1)), real=True).final("x") > 200.0029
+    with pytest.raises(SafeRLError, match="Widen the model's domain"):
+        verify_smt(loop, make_spec("G(x < 200.0029)"), SmtSettings(horizon=2000, center=(0,), radius=0))
+
+
 def test_a_right_model_passes_under_disturbances():
     check_agreement(Loop(line(edge=9), RIGHT, Disturbance(push=0.5, action=0.5, observation=0.1)))
 
