@@ -86,6 +86,15 @@ class Automaton:
                     queue.append(target)
         return False
 
+    def may_be_open_at(self, position: int) -> bool:
+        """Whether a trace may violate the formula merely by ending there, taking the atoms to be independent."""
+        states, unknown = {self.initial}, [None] * len(self.atoms)
+        for _ in range(self.first_position, position + 1):
+            before, states = states, {after for state in states for _, after in self.successors(state, unknown)}
+            if states == before:
+                break
+        return not all(self.is_bad(state) or self.accepts(state) for state in states)
+
     def _state(self, demand: Demand) -> int:
         if demand not in self._states:
             require(

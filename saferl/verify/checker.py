@@ -21,9 +21,12 @@ class NotShownError(Exception):
     """The certificate does not prove the claim. That does not make the claim false."""
 
 
-def check(certificate: Certificate, stepper: Stepper, start: Box, threads: Executor, deadline: float) -> None:
-    """Returns only if no trace from `start` violates the formula within the stepper's horizon."""
-    invariant = _rebuild(certificate, stepper)
+def check(certificate: Certificate, stepper: Stepper, start: Box, threads: Executor, deadline: float) -> bool:
+    """Returns only if no trace from `start` violates the formula within the stepper's horizon.
+
+    The answer is whether some trace may still owe something there.
+    """
+    invariant, unfinished = _rebuild(certificate, stepper), False
     first = stepper.begin(divide(start, certificate.parts, stepper.symbols))
     _insist(not first.doubtful.any(), "a start state may violate the formula")
     with progress("checking the certificate", len(invariant.cells)) as report:
@@ -36,10 +39,12 @@ def check(certificate: Certificate, stepper: Stepper, start: Box, threads: Execu
                 _insist(len(pieces) < _MAX_PIECES, "the loop branches without returning to its cells")
                 step = advance(stepper, pieces, threads)
                 _insist(not step.doubtful.any(), "from its cells the loop may violate the formula")
+                unfinished |= bool(np.any(step.unfinished & ~step.running))
                 ranges, inside = invariant.locate(step.pieces)
                 pieces = step.pieces[step.running & ~(inside & invariant.cells.covers(*ranges))]
             _insist(not len(pieces), f"the loop may stay outside its cells for {certificate.patience} steps")
             report(count)
+    return unfinished
 
 
 def _obligations(invariant: Invariant, starts: Pieces) -> Iterator[Pieces]:

@@ -58,8 +58,6 @@ class Closure:
         self.parts = _parts(np.abs(invariant.lattice.matrix).max(axis=0) * 2 * start.radius)
         self.steps_bounded = 0
         self.closed = False
-        #: Whether some trace reaches the horizon while it may still owe something.
-        self.unfinished = False
         #: After a doubt: a state near it, and its position if it was reached straight from the start box.
         self.stuck: Floats | None = None
         self.stuck_from_start: int | None = None
@@ -105,7 +103,6 @@ class Closure:
         taken, rest = self._pool.part(slice(_BATCH)), self._pool.part(slice(_BATCH, None))
         step = advance(invariant.stepper, taken.pieces, threads)
         self.steps_bounded += len(taken.pieces)
-        self.unfinished |= bool(np.any(step.unfinished & ~step.running))
         pool = _Pool(step.pieces, taken.sources[step.parents], taken.ages[step.parents] + 1)
         ranges, inside = invariant.locate(pool.pieces, _PADDING)
         outside = step.running & inside & ~invariant.cells.covers(*ranges)

@@ -22,6 +22,7 @@ from saferl.verify.crown_radius import Trial, certified_radius, plot_radii, sear
 from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.decide import BoundsDecider
 from saferl.verify.regions import (
+    DUE_LATER,
     Finding,
     Region,
     count_verdicts,
@@ -77,7 +78,7 @@ def verify_crown(
 
     summary = [describe_finding(finding, model, f"within {problem.horizon} steps"), *_describe_radii(trials)]
     if certifier.own.unfinished:
-        summary.append("Part of the formula falls due only after the horizon, and is not covered.")
+        summary.append(DUE_LATER)
     tables = {"regions": findings_table([finding], model)}
     if trials:
         tables["radii"] = findings_table([trial.finding for trial in trials], model)

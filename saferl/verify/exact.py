@@ -29,6 +29,7 @@ from saferl.spec.formula import Formula
 from saferl.spec.spec import Spec
 from saferl.verify.exact_chain import build_chain
 from saferl.verify.exact_settings import ExactSettings
+from saferl.verify.regions import DUE_LATER, time_limit_caveat
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -93,6 +94,8 @@ def verify_exact(
         result = _judge(loop, spec.formula, replace(chain, fails_at_end=is_open & whole), steps, settings.export)
     except TimeoutError:
         result = Result(f"No answer within {settings.timeout:g} s. Raise verifier.timeout.", Verdict.UNKNOWN)
+    if not whole and "violation_probability" in result.metrics:
+        result = replace(result, summary=result.summary + _caveat(loop.env, spec.formula, steps))
     counts = {str(one): int(one is result.verdict) for one in (Verdict.PROVED, Verdict.VIOLATED, Verdict.UNKNOWN)}
     return replace(result, scope=scope, metrics={**counts, **result.metrics})
 
@@ -101,6 +104,14 @@ def _steps(env: Environment, settings: ExactSettings) -> int | None:
     if isinstance(settings.horizon, int):
         return min(settings.horizon, env.max_steps or settings.horizon)
     return None if settings.horizon is None else env.max_steps
+
+
+def _caveat(env: Environment, formula: Formula, steps: int | None) -> str:
+    """Where the horizon is not the episode's, the end of an episode may still violate the formula."""
+    automaton = Automaton(formula, env.step_signals)
+    if steps is None:
+        return time_limit_caveat(automaton, env.max_steps)
+    return f" {DUE_LATER}" * automaton.may_be_open_at(steps)
 
 
 def _judge(loop: Loop, formula: Formula, chain: Chain, steps: int | None, export: bool) -> Result:

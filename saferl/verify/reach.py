@@ -25,9 +25,18 @@ from saferl.verify.checker import NotShownError, check
 from saferl.verify.closure import Closure, Ending
 from saferl.verify.pieces import Stepper
 from saferl.verify.reach_plots import plot_invariant
-from saferl.verify.reach_search import ReachSearch
+from saferl.verify.reach_search import ReachSearch, simulated_loop
 from saferl.verify.reach_settings import CertificateSettings, ReachSettings
-from saferl.verify.regions import Finding, Region, count_verdicts, describe_finding, findings_table, main_region
+from saferl.verify.regions import (
+    DUE_LATER,
+    Finding,
+    Region,
+    count_verdicts,
+    describe_finding,
+    findings_table,
+    main_region,
+    time_limit_caveat,
+)
 
 MAX_DIMENSIONS = 6
 # Of the time-out. The rest goes to the checker or, without a proof, to finding out how much can be proved.
@@ -67,9 +76,9 @@ def verify_reach(
         for level, closure, ending in () if found else search.attempts(deadline):
             if ending is Ending.CLOSED:
                 certificate = Certificate.of(closure, loop.policy)
-                finding = _checked(certificate, search.stepper, region, threads, began + settings.timeout)
-                files = {"certificate.npz": certificate.save} if finding.verdict is Verdict.PROVED else {}
-                return replace(_with_closure(describe(finding), search, closure, level), files=files)
+                result = _checked(loop, certificate, search.stepper, region, threads, began + settings.timeout)
+                files = {"certificate.npz": certificate.save} if result.verdict is Verdict.PROVED else {}
+                return replace(_with_closure(result, search, closure, level), files=files)
             if settings.falsify and closure.stuck_from_start is not None:
                 until = min(deadline, time.monotonic() + _EARLY_SHARE * settings.timeout)
                 found = search.falsify_early(closure.stuck_from_start, until)
@@ -97,13 +106,12 @@ def verify_certificate(
     deadline = time.monotonic() + settings.timeout
     problem, region = check_reach(loop.env, spec, loop.disturbance, settings)
     certificate, stepper = Certificate.load(settings.path), Stepper(problem, loop)
-    _check_model(loop, problem, region, seed)
+    _check_model(simulated_loop(loop, problem), problem, region, seed)
     if certificate.agent != agent_digest(loop.policy):
-        finding = Finding(region, Verdict.UNKNOWN, "the certificate is rejected, because it is for another network")
+        result = _result(loop, stepper, _rejected(region, "it is for another network"))
     else:
         with _threads(workers) as threads:
-            finding = _checked(certificate, stepper, region, threads, deadline)
-    result = _result(loop, stepper, finding)
+            result = _checked(loop, certificate, stepper, region, threads, deadline)
     return replace(result, metrics={**result.metrics, "cells": len(certificate.earliest)})
 
 
@@ -116,15 +124,25 @@ def _threads(workers: int | None) -> Iterator[Executor]:
 
 def _check_model(loop: Loop, problem: Problem, region: Region, seed: int) -> None:
     fractions = np.random.default_rng(seed).random((EPISODES, len(region.box.low)))
-    check_agreement(loop, region.box.at(fractions), problem.horizon)
+    check_agreement(loop, region.box.at(fractions), problem.horizon, problem.mismatch)
 
 
-def _checked(certificate: Certificate, stepper: Stepper, region: Region, threads: Executor, deadline: float) -> Finding:
+def _checked(
+    loop: Loop, certificate: Certificate, stepper: Stepper, region: Region, threads: Executor, deadline: float
+) -> Result:
     try:
-        check(certificate, stepper, region.box, threads, deadline)
+        unfinished = check(certificate, stepper, region.box, threads, deadline)
     except NotShownError as error:
-        return Finding(region, Verdict.UNKNOWN, f"the certificate is rejected, because {error}")
-    return Finding(region, Verdict.PROVED)
+        return _result(loop, stepper, _rejected(region, str(error)))
+    problem, result = stepper.problem, _result(loop, stepper, Finding(region, Verdict.PROVED))
+    caveat = (
+        f" {DUE_LATER}" * unfinished if problem.horizon else time_limit_caveat(problem.automaton, loop.env.max_steps)
+    )
+    return replace(result, summary=result.summary + caveat)
+
+
+def _rejected(region: Region, reason: str) -> Finding:
+    return Finding(region, Verdict.UNKNOWN, f"the certificate is rejected, because {reason}")
 
 
 def _result(loop: Loop, stepper: Stepper, finding: Finding) -> Result:
@@ -147,7 +165,6 @@ def _with_closure(result: Result, search: ReachSearch, closure: Closure, level: 
     summary = result.summary
     if result.verdict is Verdict.PROVED:
         summary += f" The certificate has {cells:,} cells, and the checker accepts it."
-        summary += " Part of the formula falls due only after the horizon, and is not covered." * closure.unfinished
     return replace(
         result,
         summary=summary,

@@ -42,6 +42,11 @@ _BOUNDED_SPLITS = 30
 _START_PARTS = 8
 
 
+def simulated_loop(loop: Loop, problem: Problem) -> Loop:
+    """For all time, the loop without the time limit."""
+    return loop if problem.horizon else replace(loop, env=with_time_limit(loop.env, LONG_HORIZON + 1))
+
+
 class ReachSearch:
     def __init__(self, loop: Loop, problem: Problem, region: Region, seed: int, threads: Executor) -> None:
         self.stepper = Stepper(problem, loop)
@@ -50,8 +55,7 @@ class ReachSearch:
         self._seed = seed
         self._threads = threads
         self.horizon = problem.horizon or LONG_HORIZON
-        #: For all time, the loop without the time limit.
-        self.loop = loop if problem.horizon else replace(loop, env=with_time_limit(loop.env, LONG_HORIZON + 1))
+        self.loop = simulated_loop(loop, problem)
         self.steps_bounded = 0
 
     @cached_property

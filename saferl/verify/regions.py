@@ -14,6 +14,7 @@ from saferl.core.errors import require
 from saferl.core.result import Verdict
 from saferl.envs.model import ModelGraph
 from saferl.rollout.noise import Noise
+from saferl.spec.automaton import Automaton
 from saferl.verify.settings import RegionSettings
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 START = "the start box"
 CHOSEN = "the chosen box"
+DUE_LATER = "Part of the formula falls due only after the horizon, and is not covered."
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,16 @@ def findings_table(findings: Sequence[Finding], model: ModelGraph) -> "DataFrame
             row |= {f"{name}_low": low, f"{name}_high": high}
         rows.append(row)
     return pd.DataFrame(rows).astype({"violation_step": "Int64"})
+
+
+def time_limit_caveat(automaton: Automaton, limit: int | None) -> str:
+    """For an answer about all time: what to add to it if the monitor may yet see violations."""
+    if limit is None or not automaton.may_be_open_at(limit):
+        return ""
+    return (
+        f" That ignores the time limit. An episode that is cut off at step {limit} while a deadline is still running "
+        f"violates the formula all the same; set verifier.horizon={limit} to cover that."
+    )
 
 
 def describe_finding(finding: Finding, model: ModelGraph, when: str) -> str:

@@ -24,6 +24,7 @@ from saferl.verify.grid_map import GridMap, make_grid, simulate_grid, telling_co
 from saferl.verify.map_plots import plot_verdicts
 from saferl.verify.pieces import ANY_ACTION
 from saferl.verify.regions import (
+    DUE_LATER,
     Finding,
     Region,
     count_verdicts,
@@ -91,7 +92,7 @@ def verify_smt(
     counts = count_verdicts(findings)
     summary = [describe_finding(findings[0], model, f"within {problem.horizon} steps")]
     if still_open:
-        summary.append("Part of the formula falls due only after the horizon, and is not covered.")
+        summary.append(DUE_LATER)
     if len(findings) > 1:
         summary += [
             f"Of {len(findings)} boxes: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}.",

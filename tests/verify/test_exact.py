@@ -136,6 +136,19 @@ def test_only_the_end_of_an_episode_violates_an_eventually():
     assert verify(loop, "F(goal)").counterexamples[0].violation_step == 20
 
 
+@pytest.mark.parametrize(
+    ("text", "horizon", "caveat"),
+    [("F(goal)", 19, "falls due"), ("G(obs == 1 -> X(!hole))", None, "time limit"), ("G(!hole)", 19, None)],
+)
+def test_a_zero_says_what_it_leaves_out(text, horizon, caveat):
+    env = oracles.lake(20)
+    loop = Loop(env, table(env, [3] * 16))
+    result = verify(loop, text, horizon=horizon)
+    assert result.verdict == Verdict.PROVED
+    assert verify(loop, text).verdict == (Verdict.VIOLATED if caveat else Verdict.PROVED)
+    assert caveat in result.summary if caveat else result.summary.endswith("leads to one.")
+
+
 def test_a_violation_at_the_start_and_many_starts():
     env = make_environment("Taxi-v4")
     result = verify(Loop(env, table(env, [4] * 500)), "G(obs >= 100)")

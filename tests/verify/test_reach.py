@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import TimeLimit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from saferl.agents.factory import make_agent
 from saferl.agents.settings import HeuristicSettings
 from saferl.core.errors import SafeRLError
 from saferl.core.network import Activation, BoxHead, Layer, Network
+from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
@@ -18,7 +20,7 @@ from saferl.verify.cells import CellSet
 from saferl.verify.certificate import Certificate, agent_digest
 from saferl.verify.reach import verify_certificate, verify_reach
 from saferl.verify.reach_settings import CertificateSettings, ReachSettings
-from tests.builders import PlainPolicy, line, linear_policy, random_policy
+from tests.builders import Line, LineModel, PlainPolicy, line, linear_policy, random_policy
 
 RIGHT, CENTRING = linear_policy([0.0], bias=1.0), linear_policy([-1.0])
 MOUNTAINCAR, PENDULUM = make_environment("mountaincar"), make_environment("pendulum")
@@ -100,6 +102,40 @@ def test_what_simulation_violates_is_never_proved(seed, horizon, disturbance):
 def test_a_goal_that_ends_the_episode_is_proved_to_be_reached():
     loop = Loop(MOUNTAINCAR, make_agent(MOUNTAINCAR, HeuristicSettings()))
     assert reach(loop, "F[0,200](position >= 0.5)", center=(-0.5, 0), radius=(0.01, 0)).verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    ("formula", "exposed"), [("G(x > 0.1 -> F[0,2](x < 0.05))", True), ("G(x < 1) & F[0,9](x < 0.05)", False)]
+)
+def test_a_proof_for_all_time_says_when_the_time_limit_can_still_violate(formula, exposed):
+    loop = Loop(line(stride=0.3), CENTRING)
+    result = reach(loop, formula)
+    assert make_spec(formula).formula.evaluate(rollout(loop, 50, real=True)).violated.any() == exposed
+    assert (result.verdict, "set verifier.horizon=50" in result.summary) == ("proved", exposed)
+
+
+def test_the_checker_says_what_falls_due_after_the_horizon(tmp_path):
+    loop, formula = Loop(line(), CENTRING), "G(x < 2) & F[0,9](x > 5)"
+    result = reach(loop, formula, horizon=3)
+    result.files["certificate.npz"](tmp_path / "short.npz")
+    for each in (result, recheck(loop, formula, tmp_path / "short.npz", horizon=3)):
+        assert each.verdict == "proved" and "falls due" in each.summary
+
+
+def test_the_checker_tests_the_model_beyond_the_time_limit(tmp_path):
+    class Worn(Line):
+        def reset(self, **keys):
+            self.age = 0
+            return super().reset(**keys)
+
+        def step(self, action):
+            self.age += 1
+            return super().step(1 if self.age > 400 else action)
+
+    reach(Loop(line(), CENTRING), "G(x < 2)").files["certificate.npz"](tmp_path / "new.npz")
+    worn = Environment(lambda: TimeLimit(Worn(), 50), model=LineModel())
+    with pytest.raises(SafeRLError, match="does not match"):
+        recheck(Loop(worn, CENTRING), "G(x < 2)", tmp_path / "new.npz")
 
 
 def test_unknown_says_how_far_the_proof_got():
