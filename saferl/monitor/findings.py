@@ -51,6 +51,11 @@ class Outcomes(Evaluation):
         return cls(violating_steps=joined.pop("violating_steps", None), **joined)
 
     @property
+    def satisfaction_rate(self) -> float:
+        """Among the decided episodes. NaN if there is none."""
+        return float(self.satisfied[self.decided].mean()) if self.decided.any() else np.nan
+
+    @property
     def interval(self) -> tuple[float, float]:
         """Holds the probability of satisfaction with 95% confidence, however undecided episodes would have ended."""
         lower, upper = clopper_pearson(

@@ -63,10 +63,11 @@ def trajectories(formula: Formula, traces: Traces, episodes: int) -> "Figure":
 def rates(spec: Spec, outcomes: Mapping[str, Outcomes]) -> "Figure":
     figure, (held, broken) = new_figure(1, 2, size=(5.5, 1.7 + 0.6 * len(outcomes)))
     for row, one in enumerate(outcomes.values()):
-        rate, (lower, upper) = float(one.satisfied.mean()), one.interval
+        rate, (lower, upper) = one.satisfaction_rate, one.interval
         held.barh(row, 100 * rate, 0.5, color=SAFE)
         held.plot([100 * lower, 100 * upper], [row, row], "|-", color="black")
-        held.annotate(_share(rate), (100 * upper, row), (5, 0), textcoords="offset points", va="center")
+        text = _share(rate) + " of decided" * (not one.decided.all()) if one.decided.any() else "undecided"
+        held.annotate(text, (100 * upper, row), (5, 0), textcoords="offset points", va="center")
         shares = [("episodes", UNSAFE, float(one.violated.mean())), ("steps", NEUTRAL, one.step_violation_rate)]
         for shift, (label, colour, share) in zip((-0.17, 0.17), shares, strict=True):
             bars = broken.barh(row + shift, 100 * (share or 0.0), 0.32, color=colour)

@@ -48,13 +48,18 @@ def tables(findings: Findings, spec: Spec) -> dict[str, "DataFrame"]:
 
 def rate_sentence(findings: Findings) -> str:
     outcomes = findings.outcomes[MAIN]
-    episodes, satisfied = len(outcomes.satisfied), int(outcomes.satisfied.sum())
+    decided, satisfied = int(outcomes.decided.sum()), int(np.sum(outcomes.satisfied & outcomes.decided))
+    undecided = len(outcomes.decided) - decided
     lower, upper = outcomes.interval
     # Rounded outwards, so that the interval shown holds the one computed.
     shown = f"{math.floor(lower * 1e4) / 1e4:.2%} to {math.ceil(upper * 1e4) / 1e4:.2%}"
-    sentence = f"{satisfied:,} of {episodes:,} episodes satisfy the spec (95% interval for the rate: {shown})"
-    if undecided := int(np.sum(~outcomes.decided)):
-        sentence += f"; {undecided:,} of the records stop before the formula is decided"
+    if undecided:
+        sentence = (
+            f"{satisfied:,} of {decided:,} decided episodes satisfy the spec, and {undecided:,} more are inconclusive: "
+            f"their records stop while the formula is open (95% interval for the rate, however those end: {shown})"
+        )
+    else:
+        sentence = f"{satisfied:,} of {decided:,} episodes satisfy the spec (95% interval for the rate: {shown})"
     if outcomes.violated.any():
         steps = outcomes.violation_step[outcomes.violated]
         sentence += f"; {len(steps):,} violate{'s' * (len(steps) == 1)} it, the earliest at step {steps.min():,}"
@@ -66,7 +71,7 @@ def _formula_metrics(outcomes: Outcomes) -> dict[str, float]:
     with np.errstate(invalid="ignore"):
         robustness_mean = float(outcomes.robustness.mean())
     values = {
-        "satisfaction_rate": float(outcomes.satisfied.mean()),
+        "satisfaction_rate": outcomes.satisfaction_rate,
         "satisfaction_lower": lower,
         "satisfaction_upper": upper,
         "violations": int(outcomes.violated.sum()),

@@ -156,6 +156,16 @@ def test_an_unknown_signal_is_refused_before_any_episode(loop):
         monitor(loop, make_spec("G(thetta < 1)"))
 
 
+def test_the_rate_leaves_out_inconclusive_records():
+    traces = Traces.from_episodes([{"x": [0, 9]}, *[{"x": [0, 0]}] * 9], finished=False)
+    result = monitor_traces(traces, make_spec("F(x > 5)"), SCOPE)
+    assert (result.metrics["satisfaction_rate"], result.metrics["undecided"]) == (1, 9)
+    assert result.summary.startswith("1 of 1 decided episodes satisfy the spec, and 9 more are inconclusive")
+    unknown = monitor_traces(traces, make_spec("G(x < 10)"), SCOPE)
+    assert "satisfaction_rate" not in unknown.metrics
+    assert "undecided" in [text.get_text() for text in unknown.figures["rates"]().axes[0].texts]
+
+
 def test_unfinished_records_widen_the_interval():
     traces = Traces.from_episodes([{"x": [0, 2]}, *[{"x": [0, 0]}] * 9], finished=False)
     result = monitor_traces(traces, make_spec("G(x < 1)"), SCOPE)
