@@ -19,6 +19,8 @@ from saferl.envs.factory import make_environment
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance
+from saferl.shield.settings import ProbabilisticSettings
+from saferl.shield.synthesis import make_shield
 from saferl.smc.settings import FixedSettings, PropertySettings, SequentialSettings, ThresholdSettings
 from saferl.smc.smc import check_smc, smc
 from saferl.spec.spec import make_spec
@@ -214,6 +216,19 @@ def test_a_resume_of_something_else_is_refused(tmp_path, keywords, changes, mess
     folder = saved(run(settings), tmp_path)
     with pytest.raises(SafeRLError, match=message):
         run(replace(settings, resume=folder, **changes), **keywords)
+
+
+def test_a_resume_under_another_shield_of_the_same_name_is_refused(tmp_path):
+    env = make_environment("FrozenLake8x8-v1")
+    spec, agent = make_spec("G(!hole)", env.signals), make_agent(env, RandomSettings())
+    first, second = (
+        Loop(env, agent, shield=make_shield(env, spec, ProbabilisticSettings(threshold=threshold)).shield)
+        for threshold in (0.6, 0.7)
+    )
+    settings = SequentialSettings(max_episodes=20)
+    folder = saved(smc(first, spec, settings, workers=1), tmp_path)
+    with pytest.raises(SafeRLError, match="another shield"):
+        smc(second, spec, replace(settings, resume=folder), workers=1)
 
 
 @pytest.mark.parametrize(("text", "message"), [("[", "not a checkpoint"), (json.dumps({"format": 9}), "format 9")])
