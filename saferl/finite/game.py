@@ -126,7 +126,7 @@ class _Solver:
         self._arena = arena
         self._deadline = deadline
         self._pool = pool
-        self._blocks = range(-(-arena.size // _BLOCK))
+        self._blocks = range(max(1, -(-arena.size // _BLOCK)))
         self._size = len(self._blocks) * _BLOCK
         self._move = np.zeros(self._size, np.min_scalar_type(arena.moves))
         #: For each block, pairs of a group of its states and a group into which their kept moves lead.

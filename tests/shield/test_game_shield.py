@@ -207,3 +207,12 @@ def test_the_scope_admits_noise_that_overrides_the_shield():
     loop = Loop(env, RandomPolicy(env), Disturbance(action=0.5), synthesise(env, TANK).shield)
     assert "action noise and pushes override" in loop.scope().shield
     assert make_spec(TANK, env.signals).formula.evaluate(rollout(loop, 20, workers=1)).violated.any()
+
+
+def test_a_formula_that_the_start_settles_needs_no_game():
+    env = oracles.lake()
+    shield = make_shield(env, make_spec("obs == 0", env.signals)).shield
+    start = np.zeros((1, 1), np.int64)
+    assert shield.allowed(shield.start(start), start).all()
+    with pytest.raises(UnrealizableError):
+        make_shield(env, make_spec("obs == 1", env.signals))
