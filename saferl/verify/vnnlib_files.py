@@ -56,9 +56,19 @@ class OnnxNetwork:
             raise SafeRLError("its nodes do not form one chain of float32 linear layers and activations.")
         self.layers = found.layers
         self.outputs = len(self.layers[-1].bias)
+        # Broadcasting can turn a column of inputs into several rows, which the layers know nothing of.
+        returned = len(self.evaluate(np.zeros(self.inputs)))
+        require(
+            returned == self.outputs,
+            f"it returns {returned} numbers, but its last layer has {self.outputs}. Make its input one row.",
+        )
 
     def evaluate(self, point: Array) -> Array:
-        return np.ravel(self._session.run(None, {self._source: point.astype(np.float32).reshape(self._shape)})[0])
+        try:
+            (outputs,) = self._session.run(None, {self._source: point.astype(np.float32).reshape(self._shape)})
+        except Exception as error:
+            raise SafeRLError(f"it cannot be run on one input ({' '.join(str(error).split())}).") from error
+        return np.ravel(outputs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ ABSOLUTE = (
 )
 
 
-def network_file(steps=None):
+def network_file(steps=None, shape=("n", 2)):
     """`steps` are operators, each with its constant operands."""
     hidden, last = ABSOLUTE
     steps = [*(steps or []), ("MatMul", hidden.weight.T), ("Relu",), ("Gemm", last.weight.T, last.bias)]
@@ -40,7 +40,8 @@ def network_file(steps=None):
         own = [numpy_helper.from_array(np.float32(value), f"c{index}_{k}") for k, value in enumerate(operands)]
         nodes.append(helper.make_node(operator, [f"v{index}", *(each.name for each in own)], [f"v{index + 1}"]))
         constants += own
-    ends = [[helper.make_tensor_value_info(f"v{at}", onnx.TensorProto.FLOAT, ["n", 2])] for at in (0, len(steps))]
+    shapes = {0: shape, len(steps): ("n", 2)}
+    ends = [[helper.make_tensor_value_info(f"v{at}", onnx.TensorProto.FLOAT, shapes[at])] for at in shapes]
     graph = helper.make_graph(nodes, "network", *ends, constants)
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]).SerializeToString()
 
@@ -202,3 +203,11 @@ def test_the_competition_s_verdicts_with_and_without_counterexamples(shared_data
         if verdict == "sat":
             search = InputSplitting(Crown(instance.network.layers), instance.query.relaxed, lambda *_: False)
             assert search.run(time.monotonic() + 0.02) is not Ending.REFUTED
+
+
+def test_a_column_of_inputs_that_is_broadcast_is_refused(tmp_path):
+    # The file's Y_1 is X_0 - 1, which does exceed 0.5 here. Read as one row, it would be X_1 - 1.
+    chosen = write(tmp_path, "(assert (<= 2 X_0 3)) (assert (<= 0 X_1 1)) (assert (>= Y_1 0.5))")
+    (tmp_path / "n.onnx").write_bytes(network_file([("Sub", [1, 1])], shape=(2, 1)))
+    with pytest.raises(SafeRLError, match="returns 4 numbers"):
+        verify_vnnlib(chosen)
