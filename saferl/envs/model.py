@@ -62,15 +62,11 @@ class Model(ABC):
         return None
 
     def coordinates(self, state: State) -> Sequence[Number]:
-        """Independent linear combinations of the state, along which `verifier=reach` lays its grid.
+        """Independent linear combinations of the state, along which `verifier=reach` and `shield=game` lay grids.
 
         They affect only how easily a proof is found. Good ones cancel the action, or follow the system's modes.
         """
         return state
-
-    def shield_coordinates(self, state: State) -> Sequence[Number]:
-        """Likewise for the grid of `shield=game`, which spans the whole domain. Good ones also follow its limits."""
-        return self.coordinates(state)
 
     def get_state(self, env: gym.Env[Any, Any]) -> Floats:
         """Read the real environment's state."""

@@ -39,4 +39,4 @@ class Loop:
         if self.shield is None:
             return "none"
         after = self.noise.action is not None or self.noise.push is not None
-        return f"{self.shield}{', which action noise and pushes override' * after}"
+        return f"{self.shield}{', which acts before action noise and pushes' * after}"

@@ -71,10 +71,9 @@ def verify_sampling(
     model, formula, horizon = loop.env.require_model("verifier=sampling"), spec.formula, settings.horizon
     falsifier = Falsifier(loop, formula, [region.box], horizon, seed)
     falsifier.search(deadline)
-    reason = (
-        f"none of {falsifier.episodes:,} searched episodes violates the formula, but sampling proves nothing. "
-        "Use verifier=smt or verifier=reach for a proof"
-    )
+    reason = f"none of {falsifier.episodes:,} searched episodes violates the formula, but sampling proves nothing"
+    if loop.shield is None:
+        reason += ". Use verifier=smt or verifier=reach for a proof"
     found = falsifier.found.get(0)
     main = Finding(region, Verdict.VIOLATED if found else Verdict.UNKNOWN, reason, found)
 

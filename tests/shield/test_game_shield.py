@@ -205,7 +205,7 @@ def test_what_cannot_be_shielded_is_refused(env, text, keys, message):
 def test_the_scope_admits_noise_that_overrides_the_shield():
     env = make_environment("watertank")
     loop = Loop(env, RandomPolicy(env), Disturbance(action=0.5), synthesise(env, TANK).shield)
-    assert "action noise and pushes override" in loop.scope().shield
+    assert "before action noise and pushes" in loop.scope().shield
     assert make_spec(TANK, env.signals).formula.evaluate(rollout(loop, 20, workers=1)).violated.any()
 
 
