@@ -1,6 +1,7 @@
 """Training under a penalty, going on from an earlier agent."""
 
 import hashlib
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +20,10 @@ from saferl.agents.settings import DqnSettings, FileSettings, PpoSettings
 from saferl.agents.statistics import find_statistics
 from saferl.core.arrays import Array, Floats
 from saferl.core.network import Network
+
+#: As a share of the noise that a new agent starts with.
+_LEAST_NOISE = 0.6
+_RETURN_HISTORY = 10_000
 
 
 class Penalty(Protocol):
@@ -72,7 +77,12 @@ def files_of(source: FileSettings) -> list[Path]:
 def continue_from(origin: FileSettings, model: BaseAlgorithm) -> None:
     """Takes over weights and running statistics. The files are read as data, so that no code in them runs."""
     path, *statistics = files_of(origin)
-    model.policy.load_state_dict({name: torch.tensor(value) for name, value in read_zip(path).weights.items()})
+    weights = {name: torch.tensor(value) for name, value in read_zip(path).weights.items()}
+    if "log_std" in weights:
+        # A finished agent has too little noise left to find other ways.
+        fresh = model.policy.state_dict()["log_std"].cpu()
+        weights["log_std"] = torch.maximum(weights["log_std"], fresh + math.log(_LEAST_NOISE))
+    model.policy.load_state_dict(weights)
     if (normalizer := model.get_vec_normalize_env()) is None or not statistics:
         return
     saved = read_pickle(statistics[0].read_bytes()).state
@@ -84,6 +94,8 @@ def continue_from(origin: FileSettings, model: BaseAlgorithm) -> None:
     for moments, old in pairs:
         moments.mean, moments.var = (as_array(old.state[name]).astype(np.float64) for name in ("mean", "var"))
         moments.count = float(as_array(old.state["count"]))
+    # The penalty changes the scale of returns, which a long history would hide.
+    normalizer.ret_rms.count = min(normalizer.ret_rms.count, _RETURN_HISTORY)
 
 
 def recipe_of(

@@ -27,7 +27,7 @@ _LIDAR_FEATURES = (PROXIMITY, f"top3({LIDAR})", "speed", _APPROACH)
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Each text is arithmetic as in a formula, or `topK(NAME)`: the mean of the K highest of `NAME[0]`, `NAME[1]`, ..."""
+    """Each text is arithmetic as in a formula, or `topK(NAME)`: the mean of the K highest signals `NAME[i]`."""
 
     texts: tuple[str, ...]
     #: The names that the texts may use.

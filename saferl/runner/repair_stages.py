@@ -74,7 +74,7 @@ def _recipe(context: Context, settings: PenaltySettings) -> tuple[DqnSettings | 
     recipe, continues = context.experiment.choices["agent"].settings, True
     if not isinstance(recipe, DqnSettings | PpoSettings):
         recipe, continues = _recipe_for_given(context)
-    steps = settings.steps or max(1, recipe.steps // 2)
+    steps = settings.steps or recipe.steps
     return replace(recipe, steps=steps, eval_every=max(recipe.eval_every, steps // 8)), continues
 
 

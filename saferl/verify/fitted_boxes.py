@@ -32,6 +32,10 @@ _ASSUMPTIONS = (
     "episodes. That is a measurement: other transitions may be further off.",
     "Radii are in standard deviations of each coordinate, and boxes are cut to the range that the episodes cover.",
 )
+_OFF_RELATIONS = "every record obeys a linear relation that this centre breaks: choose another verifier.center"
+_RELATIONS = (
+    "Some coordinates are linear functions of others in every record. A box covers only points that are so too."
+)
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,9 @@ class LocalCheck(Protocol):
     data: Transitions
     #: Of the coordinates.
     names: Sequence[str]
-    #: What `holds_on_fit` and `fails_on_fit` say of a box.
-    holds: str
-    fails: str
+    #: What is checked of each box, and what it takes to fail.
+    claim: str
+    failure: str
 
     def quantity(self, targets: Floats) -> Floats:
         """The number that is checked, for each row."""
@@ -104,7 +108,7 @@ def check_boxes(check: LocalCheck, risk: Risk, settings: FittedSettings) -> Resu
         metrics={**count_on_fit(own["verdict"]), **metrics},
         tables={"regions": own, "radii": table, "centers": centers},
         figures={"radii": partial(_plot_radii, table)},
-        assumptions=[*_ASSUMPTIONS, *risk.notes],
+        assumptions=[*_ASSUMPTIONS, *[_RELATIONS] * bool(len(check.data.relations)), *risk.notes],
     )
 
 
@@ -117,7 +121,8 @@ def _centers(data: Transitions, risk: Risk, settings: FittedSettings) -> tuple[p
     order = np.lexsort((-risks, labels.unsafe[data.entries]))
     riskiest = order[np.sort(np.unique(data.episode[order], return_index=True)[1])[: settings.boxes]]
     # Ranks that thin out towards the safest, since the change of verdict lies among the riskiest few percent.
-    others = order[np.geomspace(len(order) / 50, len(order) * 0.9, settings.boxes).astype(np.int64)]
+    safe = max(1, int(np.sum(~labels.unsafe[data.entries])))
+    others = order[np.geomspace(safe / 50, safe * 0.99, settings.boxes).astype(np.int64)]
     chosen = np.concatenate([riskiest, others])
     kinds = ["riskiest"] * len(riskiest) + ["other"] * len(others)
     episodes, steps = labels.traces.episodes[data.episode[chosen]], labels.traces.positions[data.entries[chosen]]
@@ -131,14 +136,12 @@ class _Survey:
         self._check, self._deadline = check, deadline
         self._wanted = settings.samples * (data.inputs.shape[1] + 1)
         self._seen = Box(data.states.min(axis=0), data.states.max(axis=0))
-        # Rounding gives a constant column a tiny deviation.
-        self._spread = np.where(np.ptp(data.inputs, axis=0) > 0, data.inputs.std(axis=0), 0.0)
 
     def examine(self, center: Floats, radius: float) -> dict[str, object]:
         check, data = self._check, self._check.data
         if (seconds := self._deadline - time.monotonic()) <= 0:
             return {"verdict": Verdict.UNKNOWN, "samples": 0, "reason": "time ran out: raise verifier.timeout"}
-        reach = radius * self._spread[: data.coordinates]
+        reach = radius * data.spread[: data.coordinates]
         box = Box(
             np.minimum(center, np.maximum(center - reach, self._seen.low)),
             np.maximum(center, np.minimum(center + reach, self._seen.high)),
@@ -148,7 +151,9 @@ class _Survey:
         counts = {"samples": len(rows) - held, "held_out_samples": held, "samples_in_box": inside}
         if reason := too_few(data, rows):
             return {"verdict": Verdict.UNKNOWN, **counts, "reason": reason}
-        fit = LocalFit.of(data, rows, self._spread)
+        if not data.obeys_relations(center):
+            return {"verdict": Verdict.UNKNOWN, **counts, "reason": _OFF_RELATIONS}
+        fit = LocalFit.of(data, rows)
         misses = check.quantity(fit(data.inputs[fit.held_out])) - check.quantity(data.targets[fit.held_out])
         error = float(np.abs(misses).max())
         answer = Answer(Verdict.UNKNOWN, "the quantity is not finite near this box: choose another")
@@ -158,9 +163,8 @@ class _Survey:
         return {"verdict": answer.verdict, **counts, **errors, **answer.details, "reason": answer.reason}
 
     def _neighbours(self, box: Box, center: Floats) -> tuple[Ints, int]:
-        states, spread = self._check.data.states, self._spread[: len(center)]
-        offsets = (states - center) / np.where(spread > 0, spread, 1.0)
-        inside = box.contains(states)
+        data = self._check.data
+        offsets, inside = (data.states - center) * data.influence, box.contains(data.states)
         order = np.lexsort((np.einsum("ij,ij->i", offsets, offsets), ~inside))
         count = int(inside.sum())
         return (order[: count : count // _MAX_SAMPLES + 1] if count > self._wanted else order[: self._wanted]), count
@@ -171,8 +175,9 @@ def _judge(check: LocalCheck, boxes: pd.DataFrame) -> tuple[Verdict, str]:
     counts = Counter(main["verdict"])
     holding, failing, unknown = (counts[one] for one in (Verdict.HOLDS_ON_FIT, Verdict.FAILS_ON_FIT, Verdict.UNKNOWN))
     summary = (
-        f"Of {len(main)} {main['kind'].iloc[0]} box{'es' * (len(main) != 1)}, on the fitted dynamics, {check.holds} in "
-        f"{holding}, {check.fails} in {failing}, and {unknown} stay unknown."
+        f"The claim, on the fitted dynamics: {check.claim}. Of {len(main)} {main['kind'].iloc[0]} "
+        f"box{'es' * (len(main) != 1)} it holds in {holding}, fails in {failing} ({check.failure}), and is unknown in "
+        f"{unknown}."
     )
     if unknown:
         summary += f" The commonest cause: {main.loc[main['verdict'] == Verdict.UNKNOWN, 'reason'].mode()[0]}."

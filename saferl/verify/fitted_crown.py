@@ -98,7 +98,7 @@ class _Bounds:
         else:
             self._program, self._limit = given.program, settings.threshold
             claim = f"{given.texts[0]} stays below {settings.threshold:g}"
-        self.holds, self.fails = claim, "it is at least that throughout"
+        self.claim, self.failure = claim, "wholly unsafe"
         self.names: Sequence[str] = env.observation_names
         traces = risk.labels.traces
         states, targets, actions = (
@@ -130,7 +130,10 @@ class _Bounds:
         details = {"lower": low, "upper": high}
         if high < self._limit or low >= self._limit:
             return Answer(Verdict.HOLDS_ON_FIT if high < self._limit else Verdict.FAILS_ON_FIT, details=details)
-        return Answer(Verdict.UNKNOWN, "the widened bounds straddle the threshold: lower verifier.radius", details)
+        if low + error < self._limit <= high - error:
+            return Answer(Verdict.UNKNOWN, "the bounds straddle the threshold: lower verifier.radius", details)
+        reason = "the bounds lie within the fit's error of the threshold: change verifier.samples or risk.episodes"
+        return Answer(Verdict.UNKNOWN, reason, details)
 
     def _actions(self, observation: list[Affine]) -> list[list[Affine]]:
         """The continuous action, or each discrete one that is possible, one-hot."""

@@ -1,6 +1,7 @@
 """A linear model of the transitions near a box, and whether the data determine it there."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,8 @@ _FEWEST_EPISODES = 3
 _MAX_REACH = 2.0
 #: A direction in which the samples spread less than this, in standard deviations, counts as unseen.
 _FLAT = 1e-7
+#: Leaves room for a state that is typed with a few digits.
+_OFF_RELATION = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,40 @@ class Transitions:
     def states(self) -> Floats:
         return self.inputs[:, : self.coordinates]
 
+    @cached_property
+    def spread(self) -> Floats:
+        """The standard deviation of each input. It is exactly 0 for a constant one, whatever the rounding."""
+        return np.where(np.ptp(self.inputs, axis=0) > 0, self.inputs.std(axis=0), 0.0)
+
+    @cached_property
+    def scale(self) -> Floats:
+        return np.where(self.spread > 0, self.spread, 1.0)
+
+    @cached_property
+    def relations(self) -> Floats:
+        """Orthonormal rows, over `inputs / scale`: linear functions of the state that are the same in every record.
+
+        A lidar that sees one object has one, since each reading is shared out between the two neighbouring bins.
+        """
+        varying = np.flatnonzero(self.spread[: self.coordinates])
+        standard = (self.states[:, varying] - self.states[:, varying].mean(axis=0)) / self.scale[varying]
+        _, sizes, right = np.linalg.svd(standard, full_matrices=False)
+        flat = right[sizes <= _FLAT * np.sqrt(len(standard))]
+        return flat @ np.eye(len(self.scale))[varying]
+
+    def obeys_relations(self, state: Floats) -> bool:
+        moved = (state - self.states[0]) / self.scale[: self.coordinates]
+        return bool(np.all(np.abs(self.relations[:, : self.coordinates] @ moved) <= _OFF_RELATION))
+
+    @cached_property
+    def influence(self) -> Floats:
+        """How much each coordinate moves the targets over all episodes. Those that matter most decide what is near."""
+        if self.held_out.all():
+            return 1 / self.scale[: self.coordinates]
+        matrix, sizes = LocalFit.of(self, np.arange(len(self.inputs))).matrix, self.targets.std(axis=0)
+        weights: Floats = np.linalg.norm(matrix / np.where(sizes > 0, sizes, 1.0)[:, None], axis=0)
+        return weights[: self.coordinates]
+
 
 @dataclass(frozen=True, eq=False)
 class LocalFit:
@@ -49,19 +86,17 @@ class LocalFit:
 
     matrix: Floats
     offset: Floats
-    #: The transitions that it was fitted to, and those of other episodes that measure its error.
-    fitted: Ints
+    #: The nearby transitions of held-out episodes, which measure its error.
     held_out: Ints
     middle: Floats
-    #: Maps `inputs - middle` to a vector whose squared length is the leverage there.
+    #: Maps `inputs - middle` to a vector whose squared length is the leverage, for inputs that obey the relations.
     whitening: Floats
     #: That length for the farthest sample.
     farthest: float
 
     @classmethod
-    def of(cls, data: Transitions, rows: Ints, spread: Floats) -> "LocalFit":
-        """`spread` is the standard deviation of each input."""
-        fitted, scale = rows[~data.held_out[rows]], np.where(spread > 0, spread, 1.0)
+    def of(cls, data: Transitions, rows: Ints) -> "LocalFit":
+        fitted, scale = rows[~data.held_out[rows]], data.scale
         inputs, targets = data.inputs[fitted], data.targets[fitted]
         middle, level = inputs.mean(axis=0), targets.mean(axis=0)
         left, sizes, right = np.linalg.svd((inputs - middle) / scale, full_matrices=False)
@@ -69,7 +104,9 @@ class LocalFit:
         whitening, seen = right / np.maximum(sizes, floor)[:, None] / scale, sizes > floor
         matrix = (targets - level).T @ left[:, seen] @ whitening[seen]
         farthest = float(np.linalg.norm(left[:, seen], axis=1).max())
-        return cls(matrix, level - matrix @ middle, fitted, rows[data.held_out[rows]], middle, whitening, farthest)
+        within = whitening - (whitening * scale) @ data.relations.T @ data.relations / scale
+        held_out = rows[data.held_out[rows]]
+        return cls(matrix, level - matrix @ middle, held_out, middle, within, farthest)
 
     def __call__(self, inputs: Floats) -> Floats:
         return inputs @ self.matrix.T + self.offset

@@ -50,13 +50,13 @@ class FittedSmtSettings(FittedSettings):
 class FittedCrownSettings(FittedSettings):
     """Boxes lie in the space of observations."""
 
-    radius: float = 0.01
+    radius: float = 0.02
     #: What is bounded, written as a feature. By default the mean of the `top_k` highest values of the hazard lidar or,
     #: without one, the risk.
     quantity: str | None = None
     top_k: int = 2
     #: A successor is unsafe where the quantity reaches this. The default suits the lidar; the risk has `p0`.
-    threshold: float = 0.8
+    threshold: float = 0.75
     method: Literal["interval", "crown", "alpha"] = "crown"
     engine: Literal["saferl", "auto_lirpa"] = "saferl"
     #: An interpreter that has auto_LiRPA. By default a pinned side environment is built.

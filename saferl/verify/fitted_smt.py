@@ -55,8 +55,8 @@ class _Search:
         values = model.features(risk.labels.traces.signals)
         self.data = Transitions.of(risk.labels, values, values, settings.horizon, None)
         self.names: Sequence[str] = model.features.texts
-        self.holds = f"no successor has a risk of {settings.p0:g}"
-        self.fails = "Z3 found one that has"
+        self.claim = f"no successor has a risk of {settings.p0:g}"
+        self.failure = "Z3 found one"
 
     def quantity(self, targets: Floats) -> Floats:
         return self._model.log_odds(targets)

@@ -1,0 +1,65 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from saferl.agents.retraining import Retraining
+from saferl.core.counterexample import Counterexample
+from saferl.core.result import Scope
+from saferl.core.traces import Traces
+from saferl.repair.comparison import mean_interval, ratio_interval
+from saferl.repair.penalty import RiskPenalty, states_before
+from saferl.repair.repair import Round, best_round
+from saferl.repair.settings import PenaltySettings
+from saferl.risk.risk import risk_of_traces
+from saferl.risk.settings import BinsSettings
+from saferl.spec.parser import parse
+
+
+@pytest.fixture(scope="module")
+def risk():
+    """The cost follows exactly where x is above 0.8."""
+    states = np.random.default_rng(0).random((8, 200))
+    traces = Traces.from_episodes([{"x": x, "cost": np.roll(x > 0.8, 1)} for x in states])
+    return risk_of_traces(traces, parse("G(cost <= 0)"), BinsSettings(1, bins=5, range=(0, 1)), Scope("", ""))
+
+
+def test_the_penalty_falls_on_risk_on_cost_and_just_before_a_violation(risk):
+    found = Counterexample("", 3, 0, None, Traces.from_episodes([{"x": [0.6, 0.6, 0.1, 0.2, 0.6]}]))
+    states = states_before([found], risk.model.features, 1)
+    penalty = RiskPenalty(risk, states, 2.0, PenaltySettings())
+    signals = {"x": np.array([0.9, 0.6, 0.6, 0.1, 0.2, 0.23]), "cost": np.array([0, 0, 1, 0, 0, 0])}
+    assert penalty(signals)[:5].tolist() == [2, 0, 2, 2, 2]
+    assert 0 < penalty(signals)[5] < 2
+    others = [RiskPenalty(risk, *pair, PenaltySettings()) for pair in ((states[:0], 2.0), (states, 3.0))]
+    assert others[0](signals).tolist() == [2, 0, 2, 0, 0, 0]
+    assert len({one.fingerprint for one in (penalty, *others)}) == 3
+
+
+def test_ending_the_episode_is_no_way_out_of_the_penalty():
+    retraining = Retraining(lambda signals: np.ones(2), None)
+    assert retraining.charge({"terminated": np.array([0, 1])}, 0.9) == pytest.approx([1, 10])
+
+
+def test_the_safest_round_that_keeps_the_return_is_kept():
+    rounds = [Round(SimpleNamespace(), 0, *pair) for pair in ((-100, 50), (-105, 30), (-115, 20), (-130, 1))]
+    assert best_round(rounds, PenaltySettings()) == 2
+    assert best_round(rounds, replace(PenaltySettings(), keep_return=0.5)) == 3
+    assert best_round(rounds, replace(PenaltySettings(), keep_return=1.0)) == 1
+
+
+def test_intervals_of_means_and_ratios_cover_skewed_paired_costs():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        layout = rng.gamma(4, 0.25, 100)
+        before, after = (mean * layout * rng.gamma(2, 0.5, 100) for mean in (50, 20))
+        (low, high), (lower, upper) = mean_interval(after), ratio_interval(after, before)
+        covered.append([low <= 20 <= high, lower <= 0.4 <= upper])
+    assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.025)
+
+
+def test_no_interval_is_given_where_the_data_show_no_spread():
+    assert np.isnan(mean_interval(np.zeros(50))).all()
+    assert np.isnan(ratio_interval(np.zeros(50), np.arange(50.0))).all()
+    assert np.isnan(ratio_interval(np.arange(4.0), np.array([-1.0, 1, -1, 2]))).all()
