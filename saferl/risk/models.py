@@ -59,7 +59,8 @@ class Logistic:
         return total
 
     def __call__(self, signals: Mapping[str, Floats]) -> Floats:
-        return (1 + np.tanh(self.log_odds(self.features(signals)) / 2)) / 2
+        risk: Floats = (1 + np.tanh(self.log_odds(self.features(signals)) / 2)) / 2
+        return risk
 
 
 RiskModel: TypeAlias = Bins | Logistic
@@ -68,7 +69,7 @@ _KINDS: Mapping[str, type[RiskModel]] = {"bins": Bins, "logistic": Logistic}
 
 def to_json(model: RiskModel, meaning: str) -> str:
     arrays = {
-        name: np.where(np.isnan(value), None, value).tolist()  # type: ignore[call-overload]
+        name: np.where(np.isnan(value), np.array(None), value).tolist()
         for name, value in vars(model).items()
         if name != "features"
     }

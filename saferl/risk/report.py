@@ -91,7 +91,8 @@ def _of_logistic(labels: Labels, model: Logistic) -> Result:
         f"On {metrics['held_out_episodes']:,} held-out episodes the logistic model has AUC {metrics['auc']:.3f}, "
         f"Brier score {metrics['brier']:.3g} and calibration error {metrics['calibration_error']:.3g}."
     )
-    plot = partial(_plot_scores, expected.mean, observed, *roc_curve(ahead, predicted)[:2], metrics["auc"])
+    false, true, _ = roc_curve(ahead, predicted)
+    plot = partial(_plot_scores, expected.mean, observed, false, true, metrics["auc"])
     tables["calibration"] = calibration[calibration["steps"] > 0]
     return Result(summary, metrics=metrics, tables=tables, figures={"calibration": plot})
 
