@@ -4,11 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from saferl.bounds import affine
+from saferl.bounds.graph import enclose
 from saferl.bounds.rounding import FLOAT64
 from saferl.core.arrays import Floats
 from saferl.core.errors import require
+from saferl.core.program import Program
 from saferl.core.random import Draws, episode_keys
 from saferl.envs.conformance import compare_steps, compared_signals
+from saferl.envs.model import ModelGraph
 from saferl.rollout.batch import run_batch
 from saferl.rollout.loop import Loop
 
@@ -40,9 +44,17 @@ def check_agreement(
     inputs = np.column_stack([states, *(traces[name][after] for name in (*model.action_names, "step"))])
     errors = compare_steps(model, names, inputs, np.column_stack([traces[name][after] for name in names]))
     for name, allowed in (covered or {}).items():
+        seen = traces[name][after]
+        error = errors[name] if name in model.observation_names else _beyond_bounds(model, name, inputs, seen)
         require(
-            errors[name] <= allowed + FLOAT64 * np.abs(traces[name][after]).max(initial=1.0),
-            f"Where this agent goes, the model's {name} differs from the environment's by {errors[name]:.1e}, but a "
+            error <= allowed + FLOAT64 * np.abs(seen).max(initial=1.0),
+            f"Where this agent goes, the model's {name} differs from the environment's by {error:.1e}, but a "
             f"proof would cover only {allowed:.1e}. Widen the model's domain to hold the states that the agent "
             "reaches, or mark what the environment computes in single precision with ops.float32.",
         )
+
+
+def _beyond_bounds(model: ModelGraph, name: str, inputs: Floats, seen: Floats) -> float:
+    """How far the real values lie outside the model's bounds, which already hold the rounding that it declares."""
+    (bounds,) = enclose(Program(model.step_inputs, [model.after_step[name]]), list(map(affine.constant, inputs.T)))
+    return float(np.fmax.reduce(np.maximum(bounds.low - seen, seen - bounds.high), initial=0.0))

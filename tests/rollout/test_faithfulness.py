@@ -8,11 +8,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from saferl.agents.factory import make_agent
 from saferl.agents.python_agent import python_policy
+from saferl.agents.settings import HeuristicSettings
 from saferl.core.errors import SafeRLError
 from saferl.core.network import BoxHead, Layer, Network
 from saferl.core.result import Verdict
 from saferl.envs.environment import Environment
+from saferl.envs.factory import make_environment
 from saferl.monitor.monitor import monitor
 from saferl.monitor.settings import MonitorSettings
 from saferl.rollout import workers
@@ -98,6 +101,12 @@ def test_rounding_that_outgrows_what_was_sampled_gets_no_proof():
     assert rollout(loop, 1, starts=np.zeros((1, 1)), real=True).final("x") > 200.0029
     with pytest.raises(SafeRLError, match="Widen the model's domain"):
         verify_smt(loop, make_spec("G(x < 200.0029)"), SmtSettings(horizon=2000, center=(0,), radius=0))
+
+
+def test_rounding_that_the_model_declares_counts_as_covered():
+    env = make_environment("pendulum")
+    loop = Loop(env, make_agent(env, HeuristicSettings()), Disturbance(push=0.01, action=0.1, observation=0.01))
+    check_agreement(loop, covered={"reward": 0.0})
 
 
 def test_a_right_model_passes_under_disturbances():
