@@ -1,7 +1,8 @@
 """`experiment=safety_case`: every analysis that applies, each as a job, and one record that holds all their stages."""
 
+import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -32,32 +33,32 @@ def case_jobs(config: DictConfig, overrides: Sequence[str]) -> tuple[list[str], 
     """
     if "repair" in to_experiment_without(config, _ANALYSES).choices:
         raise SafeRLError("A safety case is about one agent. Repair it first, then name it with agent=file.")
-    own = {group: [one for one in overrides if _key(one).partition(".")[0] == group] for group in _ANALYSES}
-    taken = {one for group in _ANALYSES for one in own[group]}
-    common = [one for one in overrides if one not in taken and not _key(one).startswith(("hydra.", "hydra/"))]
+    common = [one for one in overrides if _group(one) not in (*_ANALYSES, "hydra", "fail_on", "safety_case")]
     # Each job is an ordinary run, whose command runs only itself again.
-    common = [one for one in common if _key(one) not in ("fail_on", "safety_case") and one.lstrip("+") != _RECIPE]
+    common = [one for one in common if one.lstrip("+") != _RECIPE]
     if config.hydra.runtime.choices.experiment not in ("none", "safety_case"):
         common += ["++safety_case=false", "++fail_on=none"]
-    chosen = {group: OmegaConf.select(config, f"{group}.{KIND}") for group in _ANALYSES}
-    off = {
-        group: [f"{group}=none"] if kind and group not in map(_key, own[group]) else []
-        for group, kind in chosen.items()
-    }
-    jobs = [[*common, *(one for group in _ANALYSES for one in off[group])]]
-    for group in _ANALYSES:
-        keys = {_key(one).split(".")[1]: None for one in own[group] if _key(one) != group}
-        narrowed = chosen[group] or group in map(_key, own[group])
-        options = {kind: one for kind, one in OPTIONS[group].items() if not narrowed or kind == chosen[group]}
-        known = {key for one in options.values() for key in keys_of_option(one)}
-        others = [one for other in _ANALYSES if other != group for one in off[other]]
-        for kind, option in options.items():
-            if narrowed or _can_start(option, list(keys)):
-                # A key that no option has goes to all, whose refusal names it.
-                wanted = {key for key in keys if key in keys_of_option(option) or key not in known}
-                given = [one for one in own[group] if _key(one) != group and _key(one).split(".")[1] in wanted]
-                jobs.append([*common, *others, f"{group}={kind}", *given])
+    chosen = {group: str(OmegaConf.select(config, f"{group}.{KIND}", default="none")) for group in _ANALYSES}
+    typed = set(map(_key, overrides))
+    from_recipe = [group for group, kind in chosen.items() if kind != "none" and group not in typed]
+    jobs = [[*common, *(f"{group}=none" for group in from_recipe)]]
+    for group, kind in chosen.items():
+        keys = [one for one in overrides if _key(one).startswith(f"{group}.")]
+        off = [f"{other}=none" for other in from_recipe if other != group]
+        only = kind if group in typed or kind != "none" else None
+        jobs += [[*common, *off, *analysis] for analysis in _analyses(group, only, keys)]
     return list(_ANALYSES), jobs
+
+
+def _analyses(group: str, only: str | None, overrides: Sequence[str]) -> Iterator[list[str]]:
+    options = {kind: option for kind, option in OPTIONS[group].items() if only in (None, kind)}
+    names = {one: _key(one).split(".")[1] for one in overrides}
+    known = {key for option in options.values() for key in keys_of_option(option)}
+    for kind, option in options.items():
+        if only or _can_start(option, list(names.values())):
+            # A key that no option has goes to all, whose refusal names it.
+            own = [one for one, name in names.items() if name in keys_of_option(option) or name not in known]
+            yield [f"{group}={kind}", *own]
 
 
 def launch_case(
@@ -104,6 +105,10 @@ def gather_case(record: RunRecord, jobs: Sequence[RunRecord]) -> None:
 
 def _key(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
+
+
+def _group(override: str) -> str:
+    return re.split("[./]", _key(override))[0]
 
 
 def _can_start(option: Option, given: Sequence[str]) -> bool:
