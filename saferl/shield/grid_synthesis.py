@@ -184,6 +184,9 @@ class GridGame:
                 "The game has no time limit. An episode that is truncated while a deadline of the formula is still "
                 "running counts as violating it, and the shield does not prevent that."
             )
+        own = problem.model.start
+        if self._settings.train and not self._start.contains(np.array([own.low, own.high])).all():
+            summary += " Training is not covered: it takes the environment's own starts, and some lie outside that box."
         for name in np.array(problem.state_names)[arena.grid.angles]:
             assumptions.append(f"{name} matters only up to whole turns, and stays within {MAX_ANGLE:.0e} of 0.")
         region = self._start.describe(problem.state_names)

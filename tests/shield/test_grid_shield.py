@@ -300,3 +300,12 @@ def test_what_a_grid_cannot_cover_is_refused(text, disturbance, message):
     env = line()
     with pytest.raises(SafeRLError, match=message):
         GridGame(env, make_spec(text, env.signals), disturbance)
+
+
+@pytest.mark.parametrize(("start", "covered"), [((-0.25, 0.0), False), ((-0.5, 0.25), True)])
+def test_the_result_says_if_training_starts_outside_the_guarantee(start, covered):
+    env = line(stride=0.1)
+    spec = make_spec("G(x < 0.3)" if covered else "G(x < 0.1)", env.signals)
+    shield, result = GridGame(env, spec, Disturbance(start={"x": start})).synthesise(workers=1)
+    assert shield.wins(np.array([[-0.25, 0.25]])).all() == covered
+    assert ("Training is not covered" in result.summary) != covered
