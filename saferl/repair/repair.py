@@ -54,7 +54,7 @@ def repair(
 ) -> list[Round[Agent]]:
     """`loop` is where training happens. `retrain` returns a new agent, and leaves the one that it goes on from."""
     event, features = risk.labels.event, risk.model.features
-    signals = [*label_signals(event, risk.formula), *features.signals, "reward"]
+    signals = [*label_signals(event, risk.formula), *features.signals, "reward", *{"cost"} & set(loop.env.signals)]
     episodes = _COMPILED_EPISODES if loop.env.is_compiled(signals) else _REAL_EPISODES
     seen: list[Traces] = []
 

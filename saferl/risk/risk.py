@@ -65,7 +65,8 @@ def estimate_risk(
     features = check_risk(env.signals, env.step_signals, formula, settings)
     needed = [*label_signals(choose_event(settings.event, formula, env.signals), formula), *features.signals]
     # Later stages fit dynamics to these episodes, so states and actions are recorded too.
-    signals = [*state_signals(env.default_signals, env.step_signals), *env.action_names, "reward", *needed]
+    signals = [*state_signals(env.default_signals, env.step_signals), *env.action_names, *needed]
+    signals += ["cost"] * ("cost" in env.signals)
     fewest, most = _USUAL_EPISODES
     episodes = settings.episodes or min(max(_USUAL_STEPS // (env.max_steps or 1000), fewest), most)
     traces = rollout(loop, episodes, seed=seed, stage="risk", signals=signals, workers=workers)

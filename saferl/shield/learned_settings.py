@@ -13,12 +13,12 @@ class LearnedSettings(ShieldSettings):
     """An action's risk is the learned chance of an unsafe step within `horizon` steps, if exploration follows it."""
 
     mode: Literal["pre", "post"] = "post"
-    horizon: int = 20
+    horizon: int = 10
     #: As `risk.event`.
     event: Event | None = None
     #: An action is replaced if its risk is above the threshold, and above the least risk by more than the margin.
-    threshold: float = 0.3
-    margin: float = 0.03
+    threshold: float = 0.1
+    margin: float = 0.02
     #: Of exploration, to learn from.
     steps: int = 100_000
     #: Exploration keeps each random action for so many steps. By default 1 if actions are discrete, else 5.

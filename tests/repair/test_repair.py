@@ -30,11 +30,18 @@ def test_the_penalty_falls_on_risk_on_cost_and_just_before_a_violation(risk):
     states = states_before([found], risk.model.features, 1)
     penalty = RiskPenalty(risk, states, 2.0, PenaltySettings())
     signals = {"x": np.array([0.9, 0.6, 0.6, 0.1, 0.2, 0.23]), "cost": np.array([0, 0, 1, 0, 0, 0])}
+    signals["terminated"] = np.zeros(6)
     assert penalty(signals)[:5].tolist() == [2, 0, 2, 2, 2]
     assert 0 < penalty(signals)[5] < 2
     others = [RiskPenalty(risk, *pair, PenaltySettings()) for pair in ((states[:0], 2.0), (states, 3.0))]
     assert others[0](signals).tolist() == [2, 0, 2, 0, 0, 0]
     assert len({one.fingerprint for one in (penalty, *others)}) == 3
+
+
+def test_under_another_event_a_cost_counts_only_if_it_ends_the_episode(risk):
+    other = replace(risk, labels=replace(risk.labels, event="violation"))
+    signals = {"x": np.zeros(3), "cost": np.array([1, 1, 0]), "terminated": np.array([0, 1, 1])}
+    assert RiskPenalty(other, np.zeros((0, 1)), 2.0, PenaltySettings())(signals).tolist() == [0, 2, 0]
 
 
 def test_ending_the_episode_is_no_way_out_of_the_penalty():

@@ -108,3 +108,19 @@ def test_repair_goes_on_from_an_agent_in_a_file(saferl, no_figures, cartpole, tm
         make_agent(cartpole, path).network.layers[1].weight for path in (original, run.folder / "repair/agent.zip")
     )
     assert 0.9 < np.corrcoef(old.ravel(), new.ravel())[0, 1] < 1
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("choice", ["verifier=markov", "verifier=smt", "verifier=crown", "repair=penalty"])
+def test_the_track_runs_on_the_real_task(saferl, tmp_path_factory, choice):
+    short = ["agent=ppo", "agent.steps=200000", "env.max_steps=250", "risk.episodes=16", "monitor.counterexamples=1"]
+    short += ["repair.rounds=1", "repair.steps=50000", "repair.episodes=4"] * choice.startswith("repair")
+    run = saferl("env=point_goal", choice, *short, f"cache={tmp_path_factory.getbasetemp() / 'point_goal'}")
+    assert run.exit_status == 0, run.err
+    stage = run.summary["stages"][choice.partition("=")[0]]
+    assert run.summary["stages"]["risk"]["metrics"]["base_rate"] > 0
+    assert stage["scope"]["dynamics"].endswith("real")
+    if choice.startswith("repair"):
+        assert min(stage["metrics"]["return_before"], stage["metrics"]["return_after"]) > 1
+    else:
+        assert stage["metrics"]["holds_on_fit"] + stage["metrics"]["fails_on_fit"] > 0

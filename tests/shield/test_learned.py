@@ -13,7 +13,7 @@ from saferl.shield.learned_fitting import learn_shield
 from saferl.shield.learned_settings import LearnedSettings
 from saferl.spec.spec import make_spec
 
-SMALL = LearnedSettings(horizon=2, steps=3000, hold=1)
+SMALL = LearnedSettings(horizon=2, threshold=0.3, steps=3000, hold=1)
 
 
 class Ledge(gym.Env):
