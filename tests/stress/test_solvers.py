@@ -72,7 +72,7 @@ def test_a_table_learns_and_replays_from_any_start(tmp_path):
     result.files["adversary.npz"](path := tmp_path / "adversary.npz")
     again = partial(options.ReplaySettings, path=str(path), episodes=2000)
     assert run("walk2d", again()).metrics["failure_rate"] == pytest.approx(result.metrics["failure_rate"], abs=0.05)
-    trace = run("walk2d", again(start={"x": 5, "y": 3.5})).counterexamples[0].trace
+    trace = run("walk2d", again(path="null", start={"x": 5, "y": 3.5})).counterexamples[0].trace
     assert (trace["x"][0], trace["y"][0]) == pytest.approx((5, 3.5))
     assert run("walk2d", again(start={"x": 9.5})).verdict == "unknown"
     with pytest.raises(SafeRLError, match="trained on another problem"):
