@@ -1,4 +1,4 @@
-"""The default agents on CartPole, seed by seed: `python -m benchmarks.training [dqn] [ppo] [peer]`.
+"""The default DQN on CartPole, seed by seed: `python -m benchmarks.training [dqn] [peer]`.
 
 The peer is Stable-Baselines3's DQN with the RL Zoo's CartPole settings and a 64x64 network, trained for the zoo's
 50,000 steps. Times are CPU times on one core, with the scoring of checkpoints and without imports. Each agent is then
@@ -15,7 +15,7 @@ import torch
 from stable_baselines3 import DQN
 
 from saferl.agents.factory import make_agent
-from saferl.agents.settings import DqnSettings, PpoSettings
+from saferl.agents.settings import DqnSettings
 from saferl.core.policy import Policy
 from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
@@ -44,9 +44,8 @@ def trained(name: str, env: Environment, seed: int, folder: Path) -> tuple[Polic
     if name == "peer":
         zoo_dqn(env, seed).learn(_ZOO_STEPS).save(folder / "peer.zip")
         return make_agent(env, folder / "peer.zip"), _ZOO_STEPS
-    settings = {"dqn": DqnSettings, "ppo": PpoSettings}[name]()
     spec = make_spec("G(abs(x) <= 2.4)", env.signals)
-    agent = obtain_agent(env, settings, spec, seed=seed, device="cpu", workers=1, cache=folder)
+    agent = obtain_agent(env, DqnSettings(), spec, seed=seed, device="cpu", workers=1, cache=folder)
     return agent.policy, int(agent.result.metrics["steps"])
 
 
@@ -57,7 +56,7 @@ def main() -> None:
     zoo_dqn(env, 0)
     print(f"| agent | seed | steps | CPU s | return | survive {LONG_STEPS:,} steps | largest abs(x) |")
     print("| --- |" + " ---: |" * 6)
-    for name in sys.argv[1:] or ("dqn", "ppo", "peer"):
+    for name in sys.argv[1:] or ("dqn", "peer"):
         for seed in SEEDS:
             with TemporaryDirectory() as folder:
                 began = time.process_time()
