@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
@@ -11,27 +11,46 @@ from typing import Any
 from saferl.core.errors import SafeRLError, require
 
 _PROBE_SECONDS = 3
-# Batches are pure functions of their episode numbers, so one that is lost with its worker can simply run again. The
-# workers reserve no core, since the replacements for a lost node could otherwise wait for one for ever.
-_WORKER_OPTIONS = {"max_restarts": 3, "max_task_retries": 3, "num_cpus": 0, "scheduling_strategy": "SPREAD"}
+_ATTEMPTS = 5
+# The workers reserve no core: inside a job of Hydra's Ray launcher they could otherwise wait for one for ever.
+_WORKER_OPTIONS = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 
 
 class Cluster:
-    def __init__(self, parallel: Any, size: int) -> None:
-        self._parallel = parallel
-        #: One worker for each of its cores.
-        self.size = size
+    """One worker for each core. They start when first needed, and stay until `close`."""
+
+    def __init__(self) -> None:
+        self._workers = ExitStack()
+        self._parallel: Any = None
+
+    @property
+    def size(self) -> int:
+        import ray
+
+        return max(1, int(ray.cluster_resources().get("CPU", 0)))
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple[object, ...]]) -> list[Any]:
-        from joblib import delayed
+        """`function` must be pure and raise nothing. If a worker is lost, the nodes that remain repeat the calls."""
+        from joblib import Parallel, delayed, parallel_config
         from ray.exceptions import RayError
 
-        try:
-            return list(self._parallel(delayed(function)(*arguments) for arguments in calls))
-        except RayError as error:
-            raise SafeRLError(f"The Ray cluster could not finish a batch of episodes: {error}") from error
+        for _ in range(_ATTEMPTS):
+            try:
+                if self._parallel is None:
+                    with parallel_config("ray", ray_remote_args=_WORKER_OPTIONS):
+                        self._parallel = self._workers.enter_context(Parallel(self.size, batch_size=1))
+                return list(self._parallel(delayed(function)(*arguments) for arguments in calls))
+            # After a loss joblib asks for as many workers as before, which Ray refuses with a ValueError.
+            except (RayError, ValueError) as error:
+                loss = error
+                self.close()
+        raise SafeRLError(f"The Ray cluster lost a worker {_ATTEMPTS} times on the same episodes: {loss}") from loss
+
+    def close(self) -> None:
+        self._parallel = None
+        self._workers.close()
 
 
 def current_cluster() -> Cluster | None:
@@ -57,7 +76,6 @@ def on_cluster(address: str) -> Iterator[None]:
     check_cluster(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
-    from joblib import Parallel, parallel_config
     from ray.util.joblib import register_ray
 
     # A job of Hydra's Ray launcher is connected already.
@@ -66,17 +84,12 @@ def on_cluster(address: str) -> Iterator[None]:
             ray.init(address, logging_level="ERROR")
         except ConnectionError as error:
             raise SafeRLError(f"Cannot join the Ray cluster '{address}': {error}") from error
+    register_ray()
+    token = _current.set(cluster := Cluster())
     try:
-        register_ray()
-        size = max(1, int(ray.cluster_resources().get("CPU", 0)))
-        with parallel_config("ray", ray_remote_args=_WORKER_OPTIONS):
-            parallel = Parallel(size, batch_size=1, pre_dispatch="all")
-        with parallel:
-            token = _current.set(Cluster(parallel, size))
-            try:
-                yield
-            finally:
-                _current.reset(token)
+        yield
     finally:
+        _current.reset(token)
+        cluster.close()
         if connect:
             ray.shutdown()

@@ -168,10 +168,10 @@ def _call(payload: bytes, job: Any) -> Any:
 
 def _call_in(payload: bytes, folder: Path, job: Any) -> tuple[Any, Exception | None]:
     """An error is returned, so that it is raised only once the consumer has come as far as its job."""
-    if folder.is_dir():
-        os.chdir(folder)
-        allow_local_imports()
     try:
+        if folder.is_dir():
+            os.chdir(folder)
+            allow_local_imports()
         return _call(payload, job), None
     except Exception as error:
         return None, error

@@ -36,6 +36,8 @@ def weigh(stages: Mapping[str, StageRecord]) -> Answer:
     elif against and worst != Verdict.FAILS_ON_FIT:
         cause = "it failed a statistical test" if worst == Verdict.REJECTED else "it was seen to break the requirement"
         elsewhere = " The proof below has another scope." * (best == Verdict.PROVED)
+        if (scope := results[against].scope) and scope.disturbances != "none":
+            cause += " under disturbances"
         headline, tone = f"No: {cause}, within the scope below.{elsewhere}", Verdict.VIOLATED
     elif best == Verdict.PROVED:
         headline, tone = "Yes, within the scope below: it is proved. Nothing is proved beyond that scope.", best

@@ -66,8 +66,7 @@ def run_sweep_job(config: DictConfig, sweep: Sweep) -> Path:
         print(f"Job {hydra.job.num}: {record.command}", flush=True)
         done.unlink(missing_ok=True)
         earlier = try_record(record.folder)
-        killed = earlier.mlflow_run_id if earlier and earlier.status == Status.RUNNING else None
-        _run(config, record, replace(sweep.parent, killed_run=killed))
+        _run(config, record, replace(sweep.parent, earlier_run=earlier.mlflow_run_id if earlier else None))
         # The first job of a safety case has no analysis of its own, so what it passed cannot be the cause.
         refused = record.exit_status == ExitStatus.REFUSED and record.settings and not record.stages
         if sweep.family.is_case and values and refused:

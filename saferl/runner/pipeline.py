@@ -35,8 +35,8 @@ class Parent:
     run_id: str | None
     #: For what its jobs reuse.
     shared: Path
-    #: An earlier attempt at this job, which MLflow still takes for running.
-    killed_run: str | None = None
+    #: An earlier attempt at this job, which MLflow still takes for running if it was killed.
+    earlier_run: str | None = None
 
 
 def run_pipeline(read_experiment: Callable[[], Experiment], record: RunRecord, parent: Parent | None = None) -> None:
@@ -91,7 +91,7 @@ def _prepare(context: Context, tracker: Tracker, parent: Parent | None) -> None:
                 prepare(context, choice.settings)
     with progress("opening MLflow"):
         if parent and parent.run_id:
-            tracker.join(tracking, parent.run_id, parent.killed_run)
+            tracker.join(tracking, parent.run_id, parent.earlier_run)
         elif tracking.enabled:
             tracker.start(tracking)
 

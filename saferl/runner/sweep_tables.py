@@ -1,8 +1,9 @@
 """The parent's stage of a sweep: every job in one table, and each arm's mean over its seeds."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -11,6 +12,7 @@ from saferl.core.result import Result
 from saferl.runner.record import Family, Place, RunRecord, StageRecord, Status
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 SEED = "seed"
@@ -51,7 +53,9 @@ def gather_sweep(record: RunRecord, jobs: Sequence[RunRecord]) -> None:
     headlines = [name for name in HEADLINES if arms[arms["metric"] == name]["n"].any()]
     # Where seeds alone are swept, they are what the plots go along.
     plotted, along = (arms, arm) if arm or not axes else (arm_means(finished, axes), axes)
-    figures = {name: partial(sweep_plots.metric, plotted, along, name) for name in headlines if along}
+    figures: dict[str, Callable[[], Figure]] = {
+        name: partial(sweep_plots.metric, plotted, along, name) for name in headlines if along
+    }
     figures |= sweep_plots.learning_curves(finished, arm)
     known = [job.settings for job in jobs if job.settings]
     record.settings = {
@@ -111,7 +115,8 @@ def t_interval(values: Sequence[float]) -> tuple[float, float, float]:
 
 
 def _unquoted(value: str) -> str:
-    return value[1:-1] if value[:1] in ("'", '"') else value
+    """Without the quotes or backslashes of Hydra's grammar."""
+    return value[1:-1] if value[:1] in ("'", '"') else re.sub(r"\\(.)", r"\1", value)
 
 
 def _metrics(job: RunRecord) -> dict[str, float]:
@@ -122,7 +127,7 @@ def _metrics(job: RunRecord) -> dict[str, float]:
     }
 
 
-def _row(job: RunRecord) -> Mapping[str, object]:
+def _row(job: RunRecord) -> dict[str, object]:
     place = cast(Place, job.place)
     verdicts = {f"{name}/verdict": stage.result.verdict for name, stage in job.stages.items() if stage.result.verdict}
     values = {axis: _unquoted(value) for axis, value in place.values.items()}

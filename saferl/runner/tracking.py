@@ -56,15 +56,15 @@ class Tracker:
         record.mlflow_hint = ui_hint(uri, run.info.experiment_id)
         self.log_settings()
 
-    def join(self, settings: TrackingSettings, parent: str, killed_run: str | None) -> None:
+    def join(self, settings: TrackingSettings, parent: str, earlier_run: str | None) -> None:
         """Starts a child run. The store worked when the sweep began, so its loss must not cost this job."""
         try:
             check_reachable(tracking_uri(settings))
             self.start(settings, parent)
         except Exception as error:
             self._record.mlflow_error = without_password(str(error))
-        if killed_run and self._client and _active_run(self._client, killed_run):
-            self._attempt(lambda client, _: client.set_terminated(killed_run, "KILLED"))
+        if self._client and (earlier := _active_run(self._client, earlier_run)) and earlier.info.status == "RUNNING":
+            self._attempt(lambda client, _: client.set_terminated(earlier.info.run_id, "KILLED"))
 
     def log_settings(self) -> None:
         """MLflow refuses to change a param, so those that the run has stay as they are."""
