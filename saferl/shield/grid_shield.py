@@ -1,5 +1,8 @@
 """The shield that a won game on a grid gives, step by step."""
 
+import hashlib
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -7,14 +10,34 @@ import numpy as np
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints
 from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
+from saferl.finite import game
 from saferl.finite.game import WON, Bits, safe_moves
+from saferl.rollout.settings import Disturbance
 from saferl.shield.abstraction import Abstraction
+from saferl.shield.archive import Archive
 from saferl.shield.follower import Follower, index_in
 from saferl.shield.moves import Options
 from saferl.shield.settings import ShieldSettings
 
 #: The follower's memory, and by episode, steps done and move: whether that move is under way and wins.
 Memory = tuple[Floats, Bools]
+GRID_KIND = "grid"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What sets up a shield's game again, and recognises it."""
+
+    environment: str
+    #: The name of the model's class.
+    model: str
+    formula: str
+    params: dict[str, float]
+    disturbance: Disturbance
+    #: A digest of the model's equations, its actions and the formula's atoms.
+    rules: str
+    #: A digest of the arena, the starts and the winning region. It depends on how the machine rounds.
+    solution: str
 
 
 class GridShield(Shield):
@@ -33,10 +56,9 @@ class GridShield(Shield):
         follower: Follower,
         arena: Abstraction,
         winning: Bits,
-        key: str,
+        origin: Origin,
     ) -> None:
-        """`key` changes whenever the arena does."""
-        self.arena, self.winning = arena, winning
+        self.arena, self.winning, self._origin = arena, winning, origin
         self._follower, self.signals = follower, follower.signals
         self._forecaster = env.forecaster(self.signals)
         self._options = options = Options.of(env.action_space)
@@ -44,7 +66,15 @@ class GridShield(Shield):
         self._offers = np.eye(len(options.low), dtype=np.float32)[arena.sequences.T.ravel()]
         self.mode = settings.mode if options.single == len(options.low) else "post"
         self.penalty, self.made_for = settings.penalty, env.fingerprint
-        self.fingerprint = f"{self} {self.penalty} {key}"
+        self.fingerprint = f"{self} {self.penalty} {with_code(origin.solution)}"
+
+    def save(self, path: Path) -> None:
+        """The winning region, as the cache holds it, and what it refers to. The arena's tables are far larger."""
+        arena = self.arena
+        header = {"kind": GRID_KIND, "mode": self.mode, "penalty": self.penalty, "width": arena.images.width}
+        grid = {field.name: getattr(arena.grid, field.name) for field in fields(arena.grid)}
+        arrays = {"winning": self.winning, "sequences": arena.sequences, **grid}
+        Archive(path, {**header, "origin": asdict(self._origin)}, arrays).write()
 
     def start(self, state: Array) -> Batch:
         followed = self._follower.start(self._forecaster.resume(state).signals)
@@ -91,3 +121,9 @@ class GridShield(Shield):
         moves = np.zeros((len(cells), self.arena.moves), bool)
         moves[inside] = safe_moves(self.arena, self.winning, (index * self.arena.grid.size + cells)[inside])
         return moves
+
+
+def with_code(digest: str) -> str:
+    """A key that also changes with the code that solves and plays games."""
+    sources = (Path(game.__file__), *sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(digest.encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()[:32]

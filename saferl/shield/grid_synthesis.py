@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +13,9 @@ import numpy as np
 from saferl.bounds import affine
 from saferl.bounds.graph import enclose
 from saferl.bounds.modes import SETTLED
-from saferl.core.arrays import Ints
+from saferl.core.arrays import Array, Ints
 from saferl.core.errors import SafeRLError, require
+from saferl.core.program import Program
 from saferl.core.progress import progress
 from saferl.core.result import Result, Scope
 from saferl.envs.environment import Environment
@@ -25,15 +26,15 @@ from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
 from saferl.shield.abstraction import Abstraction, tabulate_modes
 from saferl.shield.angles import MAX_ANGLE
+from saferl.shield.archive import FILE_NAME, cached_array
 from saferl.shield.follower import Follower, safety_automaton
 from saferl.shield.grid import Grid
 from saferl.shield.grid_plot import plot_region
-from saferl.shield.grid_shield import GridShield
+from saferl.shield.grid_shield import GridShield, Origin, with_code
 from saferl.shield.images import bytes_a_block, enclose_moves
 from saferl.shield.layout import propose_layouts
 from saferl.shield.moves import Options
 from saferl.shield.settings import GameSettings
-from saferl.shield.store import cached_array
 from saferl.spec.spec import Spec
 
 _USER = "shield=game"
@@ -47,7 +48,7 @@ _STEPS = (6, 3, 12, 1)
 # Where there are few state variables, there is time for more moves.
 _MOVES, _MOVES_IN_A_PLANE = 16, 64
 _IMAGE_BYTES = 48 << 20
-_CELLS_A_CHUNK = 1 << 16
+_CELLS_A_CHUNK, _NODES_A_CHECK = 1 << 16, 1 << 11
 # Measured on CartPole. A cell has more successors than a state of a gridworld, so the solver notes more links.
 _BYTES_A_NODE = 64
 
@@ -63,7 +64,7 @@ class GridGame:
         self, env: Environment, spec: Spec, disturbance: Disturbance = _UNDISTURBED, settings: GameSettings = _DEFAULTS
     ) -> None:
         _refuse_unsupported(env, spec, disturbance, settings)
-        self._disturbance, self._settings = disturbance, settings
+        self._spec, self._disturbance, self._settings = spec, disturbance, settings
         # The shield reads the true state, so what the agent sees does not matter.
         self.problem = problem = Problem(env, spec.formula, replace(disturbance, observation=0.0), None, _USER)
         self.follower = Follower(spec.formula, problem.automaton)
@@ -108,18 +109,47 @@ class GridGame:
         deadline: float = math.inf,
     ) -> tuple[GridShield, Result] | None:
         """None if some start state is not winning. Raises `TimeoutError` once `time.monotonic()` passes `deadline`."""
-        problem, follower = self.problem, self.follower
         if (starts := self._start_nodes(grid)) is None:
             return None
-        images = enclose_moves(problem, grid, self.options, sequences, width)
-        modes = tabulate_modes(problem, follower, sequences.shape[1])
-        arena = Abstraction(grid, sequences, images, modes, len(follower.open_states))
-        key = self._key(arena, starts)
+        arena = self._arena(grid, sequences, width)
+        key = with_code(self._digest(arena, starts))
         winning, cached = cached_array(cache, key, partial(game.winning_region, arena, starts, workers, deadline))
         if not len(winning):
             return None
-        shield = GridShield(problem.env, self._settings, follower, arena, winning, key)
+        shield = self._shield(arena, winning, self._digest(arena, starts, winning))
         return shield, self._result(shield, cached)
+
+    def restore(self, grid: Grid, sequences: Ints, width: int, winning: game.Bits, solution: str) -> GridShield | None:
+        """The shield of a region that was found earlier, without solving. None if it does not win this game."""
+        if (starts := self._start_nodes(grid)) is None:
+            return None
+        arena = self._arena(grid, sequences, width)
+        if 8 * len(winning) < arena.size:
+            raise ValueError("its tables do not fit each other")
+        # Another machine or version may round the arena differently. The region then has to prove itself.
+        if solution != (found := self._digest(arena, starts, winning)) and not _is_winning(arena, starts, winning):
+            return None
+        return self._shield(arena, winning, found)
+
+    @property
+    def rules(self) -> str:
+        """A digest of what the game is about. It leaves out the time limit, which the game ignores."""
+        model = self.problem.env.require_model(_USER)
+        step = Program(model.step_inputs, [value for name, value in model.after_step.items() if name != "truncated"])
+        programs = [(one.inputs, one.instructions, one.outputs) for one in (step, self.follower.program)]
+        ranges = (model.start.low, model.start.high, self.options.low, self.options.high)
+        return hashlib.sha256(repr((programs, [ends.tolist() for ends in ranges])).encode()).hexdigest()
+
+    def _arena(self, grid: Grid, sequences: Ints, width: int) -> Abstraction:
+        images = enclose_moves(self.problem, grid, self.options, sequences, width)
+        modes = tabulate_modes(self.problem, self.follower, sequences.shape[1])
+        return Abstraction(grid, sequences, images, modes, len(self.follower.open_states))
+
+    def _shield(self, arena: Abstraction, winning: game.Bits, solution: str) -> GridShield:
+        env, spec, model = self.problem.env, self._spec, type(self.problem.model.source).__name__
+        params = {name: float(value) for name, value in spec.params.items()}
+        origin = Origin(env.name, model, spec.formula.text, params, self._disturbance, self.rules, solution)
+        return GridShield(env, self._settings, self.follower, arena, winning, origin)
 
     def _attempts(self) -> Iterator[tuple[Grid, Ints, int]]:
         size = len(self.problem.state_names)
@@ -159,15 +189,12 @@ class GridGame:
             modes = np.where(bad, game.LOST, after)
         return np.where((low <= high).all(axis=0), modes, SETTLED)
 
-    def _key(self, arena: Abstraction, starts: Ints) -> str:
-        """The game itself, and the code that solves it and plays it."""
+    def _digest(self, arena: Abstraction, *nodes: Array) -> str:
         digest = hashlib.sha256(repr((self.follower.signals, self.follower.program.instructions)).encode())
-        tables = (*vars(arena.grid).values(), arena.sequences, *arena.images, *arena.modes, starts, self.options.high)
+        tables = (*astuple(arena.grid), arena.sequences, *arena.images, *arena.modes, *nodes, self.options.high)
         for table in map(np.ascontiguousarray, tables):
             digest.update(table.data)
-        for source in (Path(game.__file__), *sorted(Path(__file__).parent.glob("*.py"))):
-            digest.update(source.read_bytes())
-        return digest.hexdigest()[:32]
+        return digest.hexdigest()
 
     def _result(self, shield: GridShield, cached: bool) -> Result:
         problem, arena = self.problem, shield.arena
@@ -196,8 +223,16 @@ class GridGame:
             scope=Scope(region, "all time", str(self._disturbance), str(shield), "real, through its model"),
             metrics={**metrics, "cached": int(cached)},
             figures={"winning_region": partial(plot_region, shield, problem.model, self._start)},
+            files={FILE_NAME: shield.save},
             assumptions=assumptions,
         )
+
+
+def _is_winning(arena: Abstraction, starts: Ints, region: game.Bits) -> bool:
+    """Whether it holds the starts, and each of its nodes has a move that stays inside."""
+    inside = np.unpackbits(region, count=arena.size, bitorder="little")
+    chunks = np.array_split(np.flatnonzero(inside), 1 + arena.size // _NODES_A_CHECK)
+    return bool(inside[starts].all()) and all(game.safe_moves(arena, region, one).any(axis=1).all() for one in chunks)
 
 
 def _refuse_unsupported(env: Environment, spec: Spec, disturbance: Disturbance, settings: GameSettings) -> None:

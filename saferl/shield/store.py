@@ -1,21 +1,16 @@
-"""Shields as files: NumPy archives without pickles."""
+"""Saves a shield, and loads it for a loop or around a Gymnasium environment."""
 
-import json
-import os
-import zipfile
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from saferl.core.arrays import Array
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import SafeRLError
 from saferl.envs.environment import Environment, time_limit
 from saferl.envs.finite_env import OUTSIDE_INFO
 from saferl.envs.finite_simulator import state_of
 from saferl.envs.gym_simulator import GymEnv
+from saferl.envs.model import Model
 from saferl.envs.readout import Readout
 from saferl.envs.shield_wrapper import ShieldWrapper
 from saferl.envs.toy_text import finite_model_of
@@ -23,19 +18,21 @@ from saferl.finite.labels import Labels
 from saferl.finite.model import FiniteModel
 from saferl.finite.product import Product
 from saferl.finite.tracker import Tracker
+from saferl.shield.archive import Archive, reading
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
+from saferl.shield.grid_loading import load_grid_shield, load_grid_wrapper
+from saferl.shield.grid_shield import GRID_KIND, GridShield
 from saferl.shield.settings import ShieldSettings
 
-FORMAT = 1
-FILE_NAME = "shield.npz"
-_UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 _KINDS: dict[str, Callable[..., FiniteShield]] = {"game": GameShield, "probabilistic": ProbabilisticShield}
 
 
-def save_shield(shield: FiniteShield, path: Path) -> None:
+def save_shield(shield: FiniteShield | GridShield, path: Path | str) -> None:
+    if isinstance(shield, GridShield):
+        shield.save(Path(path))
+        return
     tracker = shield.product.tracker
     header = {
-        "format": FORMAT,
         "kind": shield.name,
         "signals": tracker.labels.signals,
         "play_on": tracker.labels.play_on,
@@ -46,75 +43,56 @@ def save_shield(shield: FiniteShield, path: Path) -> None:
         "metrics": shield.solved.metrics,
     }
     arrays = {"first": tracker.first, "following": tracker.following, "accepts": tracker.accepts}
-    with path.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, header=json.dumps(header), **arrays, **shield.solved.tables)
+    Archive(Path(path), header, {**arrays, **shield.solved.tables}).write()
 
 
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """By renaming, so that the other jobs of a sweep never read half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial_file = path.with_suffix(f".{os.getpid()}.npz")
-    write(partial_file)
-    partial_file.replace(path)
-
-
-def cached_array(cache: Path | None, key: str, compute: Callable[[], Array]) -> tuple[Array, bool]:
-    """And whether the cache had it. `key` covers the code that computes it. A damaged entry is computed again."""
-    if cache is None:
-        return compute(), False
-    path = cache / "shields" / f"{key}.npz"
-    with suppress(*_UNREADABLE), path.open("rb") as file:
-        return np.load(file)["array"], True
-    array = compute()
-    write_whole(path, lambda target: np.savez_compressed(target, array=array))
-    return array, False
-
-
-def load_shield(env: Environment, path: Path | str) -> FiniteShield:
+def load_shield(env: Environment, path: Path | str) -> FiniteShield | GridShield:
     """For a `Loop`."""
-    return _load(Path(path), env.require_finite("A saved shield"), env.max_steps, env.fingerprint)
+    with reading(Path(path)) as saved:
+        if saved.header["kind"] == GRID_KIND:
+            return load_grid_shield(env, saved)
+        return _load_finite(saved, env.require_finite("This saved shield"), env.max_steps, env.fingerprint)
 
 
-def load_wrapper(env: GymEnv, path: Path | str) -> ShieldWrapper:
-    """A saved shield around the result of `gymnasium.make`. Other wrappers go around this one."""
+def load_wrapper(env: GymEnv, path: Path | str, model: Model | None = None) -> ShieldWrapper:
+    """A saved shield around the result of `gymnasium.make`. Other wrappers go around this one.
+
+    The file holds no code, so a shield that was made from a model of your own needs that `model` again.
+    """
+    with reading(Path(path)) as saved:
+        if saved.header["kind"] == GRID_KIND:
+            return load_grid_wrapper(env, saved, model)
+        return _finite_wrapper(env, saved)
+
+
+def _finite_wrapper(env: GymEnv, saved: Archive) -> ShieldWrapper:
     try:
         model = finite_model_of(env)
     except SafeRLError as reason:
         raise SafeRLError(
             f"A shield cannot follow this environment: {reason}. Put it directly around the result of gymnasium.make."
         ) from reason
-    shield = _load(Path(path), model, time_limit(env), "")
+    shield = _load_finite(saved, model, time_limit(env), "")
     entries = {name: ((name,), 0) for name in model.events if name not in OUTSIDE_INFO}
     readout = Readout(shield.signals, env.observation_space, env.action_space, entries, None, model)
     return ShieldWrapper(env, shield, readout, lambda instance: state_of([instance])[0])
 
 
-def _load(path: Path, model: FiniteModel, limit: int | None, made_for: str) -> FiniteShield:
-    try:
-        with np.load(path) as archive:
-            arrays = dict(archive)
-        header = json.loads(str(arrays.pop("header")))
-        require(
-            header["format"] == FORMAT,
-            f"{path} has format {header['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
-        )
-        # A formula that the end of an episode can violate is kept only under the time limit that the shield knew.
-        timed = header["clock"] or not arrays["accepts"].all()
-        require(
-            header["model"] == model.fingerprint and (not timed or header["clock"] == (limit or 0)),
-            f"{path} is the shield of another environment. Use the map and the settings that it was made for.",
-        )
-        labels = Labels.of(model, header["signals"], play_on=header["play_on"])
-        tracker = Tracker(labels, arrays.pop("first"), arrays.pop("following"), arrays.pop("accepts"), header["clock"])
-        product = Product(model, tracker)
-        # The kernels do not check their indices.
-        if (
-            tracker.following.shape != (len(tracker.accepts), labels.count)
-            or np.any(np.append(tracker.following, tracker.first) >= len(tracker.accepts))
-            or ("winning" in arrays and 8 * len(arrays["winning"]) < product.size)
-        ):
-            raise ValueError("its tables do not fit each other")
-        settings = ShieldSettings(header["mode"], penalty=header["penalty"])
-        return _KINDS[header["kind"]](product, settings, made_for, Solved(arrays, header["metrics"]))
-    except _UNREADABLE as error:
-        raise SafeRLError(f"{path} is not a shield saved by saferl: {error}") from error
+def _load_finite(saved: Archive, model: FiniteModel, limit: int | None, made_for: str) -> FiniteShield:
+    _, header, arrays = saved
+    # A formula that the end of an episode can violate is kept only under the time limit that the shield knew.
+    timed = header["clock"] or not arrays["accepts"].all()
+    if header["model"] != model.fingerprint or (timed and header["clock"] != (limit or 0)):
+        raise saved.misplaced("Use the map and the settings that it was made for.")
+    labels = Labels.of(model, header["signals"], play_on=header["play_on"])
+    tracker = Tracker(labels, arrays.pop("first"), arrays.pop("following"), arrays.pop("accepts"), header["clock"])
+    product = Product(model, tracker)
+    # The kernels do not check their indices.
+    if (
+        tracker.following.shape != (len(tracker.accepts), labels.count)
+        or np.any(np.append(tracker.following, tracker.first) >= len(tracker.accepts))
+        or ("winning" in arrays and 8 * len(arrays["winning"]) < product.size)
+    ):
+        raise ValueError("its tables do not fit each other")
+    settings = ShieldSettings(header["mode"], penalty=header["penalty"])
+    return _KINDS[header["kind"]](product, settings, made_for, Solved(arrays, header["metrics"]))

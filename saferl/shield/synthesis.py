@@ -18,12 +18,13 @@ from saferl.finite.tracker import track
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
+from saferl.shield.archive import FILE_NAME, write_whole
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
 from saferl.shield.follower import safety_automaton
 from saferl.shield.game import describe_game, solve_game
 from saferl.shield.probabilistic import describe_risks, solve_risks
 from saferl.shield.settings import GameSettings, ProbabilisticSettings, SynthesisSettings
-from saferl.shield.store import FILE_NAME, load_shield, save_shield, write_whole
+from saferl.shield.store import load_shield, save_shield
 from saferl.spec.spec import Spec
 
 _GAME, _UNDISTURBED = GameSettings(), Disturbance()
@@ -109,7 +110,8 @@ def _cache_key(env: Environment, product: Product, inputs: str) -> str:
 def _look_up(env: Environment, path: Path | None) -> Solved | None:
     # A missing or damaged entry is computed again.
     with suppress(SafeRLError):
-        return None if path is None else load_shield(env, path).solved
+        if path is not None and isinstance(shield := load_shield(env, path), FiniteShield):
+            return shield.solved
     return None
 
 
