@@ -1,5 +1,6 @@
 """`repair=penalty`: rounds of retraining, each under a penalty from what the rounds before have shown."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
@@ -17,7 +18,6 @@ from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 
 _COMPILED_EPISODES, _REAL_EPISODES = 256, 32
-#: The factor by which the weight rises after a round that kept enough return, and falls after one that did not.
 _WEIGHT_STEP = 1.5
 
 
@@ -71,10 +71,19 @@ def repair(
     weight = settings.weight * (float(np.nanmean(np.abs(seen[0]["reward"]))) or 1.0)
     for _ in range(settings.rounds):
         rounds.append(measure(retrain(rounds[-1].agent, RiskPenalty(risk, states, weight, settings)), weight))
-        weight *= _WEIGHT_STEP if keeps_return(rounds[-1], rounds[0], settings) else 1 / _WEIGHT_STEP
+        weight = next_weight(rounds, settings)
         if len(rounds) <= settings.rounds and any(one.harm for one in rounds):
             risk = risk.refitted(Traces.concatenate(seen))
     return rounds
+
+
+def next_weight(rounds: Sequence[Round[Agent]], settings: PenaltySettings) -> float:
+    """Seeks the highest weight that keeps enough return."""
+    borne = [one.weight for one in rounds[1:] if keeps_return(one, rounds[0], settings)]
+    excessive = [one.weight for one in rounds[1:] if not keeps_return(one, rounds[0], settings)]
+    if borne and excessive:
+        return math.sqrt(max(borne) * min(excessive))
+    return max(borne) * _WEIGHT_STEP if borne else min(excessive) / _WEIGHT_STEP
 
 
 def keeps_return(one: Round[Agent], original: Round[Agent], settings: PenaltySettings) -> bool:

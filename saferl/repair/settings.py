@@ -12,7 +12,7 @@ class PenaltySettings:
     #: Of training in each round. By default `agent.steps`.
     steps: int | None = None
     #: The first round's penalty for a step of certain danger, in units of the agent's mean absolute reward a step.
-    weight: float = 20.0
+    weight: float = 7.0
     #: States of at least this risk are penalised.
     threshold: float = 0.3
     #: So are those this near to a counterexample's last states, in standard deviations of the risk's features.

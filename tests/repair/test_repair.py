@@ -10,7 +10,7 @@ from saferl.core.result import Scope
 from saferl.core.traces import Traces
 from saferl.repair.comparison import mean_interval, ratio_interval
 from saferl.repair.penalty import RiskPenalty, states_before
-from saferl.repair.repair import Round, best_round
+from saferl.repair.repair import Round, best_round, next_weight
 from saferl.repair.settings import PenaltySettings
 from saferl.risk.risk import risk_of_traces
 from saferl.risk.settings import BinsSettings
@@ -54,6 +54,12 @@ def test_the_safest_round_that_keeps_the_return_is_kept():
     assert best_round(rounds, PenaltySettings()) == 2
     assert best_round(rounds, replace(PenaltySettings(), keep_return=0.5)) == 3
     assert best_round(rounds, replace(PenaltySettings(), keep_return=1.0)) == 1
+
+
+@pytest.mark.parametrize(("later", "weight"), [([(4, 9)], 6), ([(3, 7)], 2), ([(4, 9), (9, 7)], 6)])
+def test_the_weight_seeks_the_limit_on_the_return(later, weight):
+    rounds = [Round(SimpleNamespace(), *pair, 1) for pair in [(0, 10), *later]]
+    assert next_weight(rounds, PenaltySettings()) == weight
 
 
 def test_intervals_of_means_and_ratios_cover_skewed_paired_costs():
