@@ -12,8 +12,8 @@ from saferl.core.errors import SafeRLError, require
 
 _PROBE_SECONDS = 3
 _ATTEMPTS = 5
-# The workers reserve no core: inside a job of Hydra's Ray launcher they could otherwise wait for one for ever.
-_WORKER_OPTIONS = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+# With a whole core each, workers could wait for ever on a busy or shrunken cluster. With none, Ray does not spread them.
+_WORKER_OPTIONS = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 

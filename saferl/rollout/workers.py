@@ -77,14 +77,16 @@ def ordered_map(
 
 
 def _on_cluster(cluster: Cluster, function: Callable[[Job], Output], jobs: Iterator[Job]) -> Iterator[Output]:
-    """In rounds, since joblib's Ray backend cannot hand out results one by one."""
+    """In rounds, since joblib's Ray backend cannot stream results. They start small, in case of an early stop."""
     try:
         payload = cloudpickle.dumps(function)
     except _NOT_COPIED as error:
         raise SafeRLError(
             f"The environment or agent cannot be copied to a cluster ({error}). Leave out cluster=."
         ) from error
-    while calls := [(payload, Path.cwd(), job) for job in islice(jobs, _LOOKAHEAD_A_WORKER * cluster.size)]:
+    share = 1
+    while calls := [(payload, Path.cwd(), job) for job in islice(jobs, share * cluster.size)]:
+        share = min(share + 1, _LOOKAHEAD_A_WORKER)
         for output, fault in cluster.map(_call_in, calls):
             if fault:
                 raise fault
