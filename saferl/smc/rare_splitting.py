@@ -70,7 +70,9 @@ def split(sampler: Sampler, pilot: Pilot, budget: int, kappa: float) -> Estimate
     if effective >= _REPLICATES / 2 and values.all() and np.ptp(values) > 0:
         # On a logarithmic scale, since a product is skewed.
         error = stdtrit(_REPLICATES - 1, 1 - kappa / 2) * values.std(ddof=1) / mean / np.sqrt(_REPLICATES)
-        interval = mean * np.exp(-error), mean * np.exp(error) + values.max() / _REPLICATES * error
+        # That alone covers too seldom. It is widened by what one more replicate as large as the largest would add.
+        error += (values.max() / mean - 1) / _REPLICATES
+        interval = mean * np.exp(-error), mean * np.exp(error)
     diagnostics = {"levels": len(pilot.levels) + 1, "replicates": _REPLICATES, "effective_replicates": effective}
     diagnostics["extinct_replicates"] = int(np.sum(values == 0))
     return Estimate(mean, interval, (failures, _REPLICATES * chains * _CHAIN), diagnostics)
