@@ -13,6 +13,9 @@ from .envs.environment import Environment as Environment
 from .envs.factory import make_environment as make_environment
 from .envs.model import Model as Model
 from .envs.settings import GymSettings as GymSettings
+from .envs.simulation import BlackBox as BlackBox
+from .envs.simulation import GreyBox as GreyBox
+from .envs.variables import Variable as Variable
 from .rollout.loop import Loop as Loop
 from .rollout.replay import replay as replay
 from .rollout.settings import Disturbance as Disturbance
