@@ -12,7 +12,7 @@ from saferl.core.errors import SafeRLError, require
 
 _PROBE_SECONDS = 3
 _ATTEMPTS = 5
-# With a whole core each, workers could wait for ever on a busy or shrunken cluster. With none, Ray does not spread them.
+# With a whole core each, workers could wait for ever on a busy cluster. With none, Ray does not spread them.
 _WORKER_OPTIONS = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
