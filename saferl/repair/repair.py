@@ -39,6 +39,8 @@ class Round(Generic[Agent]):
     mean_return: float
     #: The mean cost of an episode or, if the risk is that of a violation, the share of violating episodes.
     harm: float
+    #: The standard error of `mean_return`.
+    return_error: float = 0.0
 
 
 def repair(
@@ -62,7 +64,9 @@ def repair(
         own = replace(loop, policy=agent.policy)
         seen.append(traces := rollout(own, episodes, seed=seed, stage="repair", signals=signals, workers=workers))
         harm = traces.total("cost") if event == "cost" else risk.formula.evaluate(traces).violated
-        return Round(agent, weight, float(traces.total("reward").mean()), float(harm.mean()))
+        returns = traces.total("reward")
+        error = float(returns.std(ddof=1)) / math.sqrt(episodes)
+        return Round(agent, weight, float(returns.mean()), float(harm.mean()), error)
 
     rounds = [measure(original, 0.0)]
     states = states_before(counterexamples, features, risk.labels.horizon)
@@ -87,7 +91,9 @@ def next_weight(rounds: Sequence[Round[Agent]], settings: PenaltySettings) -> fl
 
 
 def keeps_return(one: Round[Agent], original: Round[Agent], settings: PenaltySettings) -> bool:
-    return one.mean_return >= original.mean_return - (1 - settings.keep_return) * abs(original.mean_return)
+    """With a margin: the round that is chosen lies near the limit, and is partly a lucky one."""
+    floor = original.mean_return - (1 - settings.keep_return) * abs(original.mean_return)
+    return one.mean_return - 2 * one.return_error >= floor
 
 
 def best_round(rounds: Sequence[Round[Agent]], settings: PenaltySettings) -> int:

@@ -8,7 +8,7 @@ from saferl.core.errors import require
 
 @dataclass(frozen=True)
 class PenaltySettings:
-    rounds: int = 3
+    rounds: int = 4
     #: Of training in each round. By default `agent.steps`.
     steps: int | None = None
     #: The first round's penalty for a step of certain danger, in units of the agent's mean absolute reward a step.
@@ -17,7 +17,7 @@ class PenaltySettings:
     threshold: float = 0.3
     #: So are those this near to a counterexample's last states, in standard deviations of the risk's features.
     radius: float = 0.25
-    #: The round that is kept is the safest of those that retain this share of the return.
+    #: The round that is kept is the safest of those that retain this share of the return, by two standard errors.
     keep_return: float = 0.8
     #: For each agent in the final comparison.
     episodes: int = 100

@@ -54,6 +54,7 @@ def test_the_safest_round_that_keeps_the_return_is_kept():
     assert best_round(rounds, PenaltySettings()) == 2
     assert best_round(rounds, replace(PenaltySettings(), keep_return=0.5)) == 3
     assert best_round(rounds, replace(PenaltySettings(), keep_return=1.0)) == 1
+    assert best_round([*rounds[:2], replace(rounds[2], return_error=3)], PenaltySettings()) == 1
 
 
 @pytest.mark.parametrize(("later", "weight"), [([(4, 9)], 6), ([(3, 7)], 2), ([(4, 9), (9, 7)], 6)])
