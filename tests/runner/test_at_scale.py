@@ -207,32 +207,37 @@ def cluster(monkeypatch):
             nodes.shutdown()
 
 
+@contextmanager
+def held_on_second_node(*command):
+    """Yields the worker that waits there in mid-episode. Then the command must run to its end."""
+    waiting = Path("waiting")
+    waiting.unlink(missing_ok=True)
+    Path("gate").write_text("second")
+    with started(*command) as process:
+        wait_for(lambda: waiting.exists() and waiting.read_text(), process)
+        yield int(waiting.read_text())
+        Path("gate").unlink()
+        assert process.wait(600) == 0
+
+
 def test_a_ray_cluster_gives_the_results_of_one_core_and_survives_losses(cluster):
     address, kill_second = cluster
     untracked = [*MINE, "tracking.enabled=false", "spec.params.theta_max=0.045", "monitor.episodes=4"]
-    Path("gate").write_text("second")
     launcher = ["hydra/launcher=ray", f"hydra.launcher.ray.init.address={address}"]
-    with started(*SAFERL, "-m", *untracked, *SMALL[1:], "seed=0,1,2", *launcher) as sweep:
-        wait_for(lambda: Path("waiting").exists() and Path("waiting").read_text(), sweep)
-        os.kill(int(Path("waiting").read_text()), signal.SIGKILL)
-        Path("gate").unlink()
-        assert sweep.wait(600) == 0
+    with held_on_second_node(*SAFERL, "-m", *untracked, *SMALL[1:], "seed=0,1,2", *launcher) as worker:
+        os.kill(worker, signal.SIGKILL)
     assert pd.read_csv("sweep/sweep/jobs.csv")["status"].tolist() == ["finished"] * 3
 
     check = [*SAFERL, *untracked, "smc=sequential", "smc.epsilon=0.03"]
-    search = ["stress=mcs", "stress.episodes=1000", "stress.baseline=10", "stress.top_k=1"]
+    search = ["stress=mcs", "stress.episodes=2500", "stress.baseline=10", "stress.top_k=1"]
     run(*check, *search, "workers=1", "hydra.run.dir=here")
-    run(*SAFERL, *untracked, *search, f"cluster={address}", "hydra.run.dir=searched")
+    with held_on_second_node(*SAFERL, *untracked, *search, f"cluster={address}", "hydra.run.dir=searched"):
+        pass
     here, there = (load_record(Path(folder)).stages["stress"].result.metrics for folder in ("here", "searched"))
     assert here["failures"] == there["failures"] > 0
     assert here["best_log_likelihood"] == there["best_log_likelihood"]
-    Path("waiting").unlink()
-    Path("gate").write_text("second")
-    with started(*check, f"cluster={address}", "hydra.run.dir=there") as spread:
-        wait_for(Path("waiting").exists, spread)
+    with held_on_second_node(*check, f"cluster={address}", "hydra.run.dir=there"):
         kill_second()
-        Path("gate").unlink()
-        assert spread.wait(600) == 0
     here, there = (load_record(Path(folder)).stages["smc"].result.metrics for folder in ("here", "there"))
     assert here == there
     assert 0 < here["estimate"] < 1
