@@ -11,6 +11,7 @@ from saferl.core.errors import require
 from saferl.core.progress import progress
 from saferl.core.result import Result
 from saferl.envs.environment import DEPENDENT_EPISODES, Environment
+from saferl.rollout.agreement import check_agreement
 from saferl.rollout.loop import Loop
 from saferl.rollout.noise import Noise
 from saferl.rollout.script import Layout
@@ -19,11 +20,12 @@ from saferl.search.problem import StressProblem, generator_for, horizon_of
 from saferl.smc.rare_importance import Mixture, failing, fit_mixture, importance
 from saferl.smc.rare_sampler import Estimate, Sampler
 from saferl.smc.rare_settings import RareSettings
-from saferl.smc.rare_splitting import find_levels, split, typical_failures
+from saferl.smc.rare_splitting import find_levels, split, typical_failures, with_sudden_check
 from saferl.spec.spec import Spec
 
 _LEVELS_SHARE = 0.125
 _MIXTURE_SHARE = 0.2
+_PROBES_SHARE = 0.01
 # From this share of failures on, ordinary sampling is precise, and its interval is sound.
 _COMMON = 0.03
 # A centre with more numbers than this cannot be fitted well enough from a pilot.
@@ -48,6 +50,8 @@ def rare(
     """`failures`, from stress testing the same loop, show importance sampling where to look."""
     check_rare(loop.env, spec, loop.disturbance, settings)
     problem = StressProblem(loop, spec.formula, workers=workers)
+    if problem.compiled:
+        check_agreement(loop)
     with progress("smc: episodes", settings.max_episodes) as advance:
         sampler = Sampler(problem, generator_for(seed, "smc/rare"), advance)
         method, estimate = _estimate(sampler, settings, _normals_of(failures, problem))
@@ -71,7 +75,9 @@ def _estimate(sampler: Sampler, settings: RareSettings, given: Floats) -> tuple[
         grey = 0 < problem.size <= _LARGEST_SIZE and not problem.seeded_steps
         method = "ordinary" if pilot.share >= _COMMON else "importance" if grey else "splitting"
     if method == "splitting" and len(pilot.failures):
-        return method, split(sampler, pilot, budget - sampler.episodes, settings.kappa)
+        probes = int(budget * _PROBES_SHARE) * (problem.size > 0)
+        estimate = split(sampler, pilot, budget - sampler.episodes - probes, settings.kappa)
+        return method, with_sudden_check(sampler, estimate, probes)
     mixture, typical = Mixture(np.zeros((1, problem.size)), np.ones(1)), np.empty((0, problem.size))
     if method == "importance":
         typical = failing(sampler, typical_failures(sampler, pilot, int(budget * _LEVELS_SHARE)))
@@ -115,4 +121,5 @@ def _result(problem: StressProblem, settings: RareSettings, method: str, estimat
             "An asymptotic interval holds only if the pilot found every way of failing that matters. "
             f"No diagnostic can rule out another. The sound interval is [{safe[0]:.3g}, {safe[1]:.3g}]."
         )
-    return Result(summary, None, problem.loop.scope(), metrics, assumptions=assumptions)
+    scope = problem.loop.scope(compiled=problem.compiled and problem.loop.env.model is not None)
+    return Result(summary, None, scope, metrics, assumptions=assumptions)

@@ -1,7 +1,8 @@
 """Importance sampling from a mixture: ordinary episodes, and episodes whose normal numbers are shifted to a centre.
 
 Each way of failing needs a centre. They are sought by several routes, since each alone can miss one: the given
-failures, those of the splitting pilot, those of exaggerated disturbances, and the mirror images of them all.
+failures, those of the splitting pilot, those of exaggerated disturbances, those of one extreme number alone, the mirror
+images of them all, and the same ways of failing at other steps.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,14 @@ _ROUNDS = 4
 _TRIES = 12
 _MOST_GENERATIONS = 100
 _WIDEST = 6.0
+_EXTREME = 8.0
+# A refined failure only just fails, and at another step it may need a little more.
+_SLACK = 1.1
+# A centre serves the failures within so many deviations of it.
+_SERVED = 3.0
+# A way of failing whose squared size exceeds the smallest by this is about ten thousand times rarer.
+_NEGLIGIBLE = 18.0
+_MOST_CENTRES = 200
 # A centre is fitted to at least so many failures, however unequal their weights.
 _FEWEST_FITTED = 10
 # Shared equally between the centres, so that one whose mass was underestimated is still sampled.
@@ -68,11 +77,13 @@ def fit_mixture(sampler: Sampler, given: Floats, typical: Floats, budget: int, d
     """`given` and `typical` are failures. Centres start at refined failures and typical means, and are then fitted."""
     end, each = sampler.episodes + budget, min(budget // (2 * _ROUNDS + 2), 8 * sampler.problem.batch)
     wide = sampler.sample(each).normals * _WIDEST ** sampler.generator.random((each, 1))
-    found = np.vstack([_unlike(rows) for rows in (given, typical, failing(sampler, wide))])
+    alone = failing(sampler, _single_extremes(sampler, each // 4))
+    found = np.vstack([_unlike(rows) for rows in (given, typical, failing(sampler, wide), alone)])
     # A mirror image may be a little harder to reach than the original.
     mirrored = failing(sampler, np.vstack([-found, -1.5 * found]))
-    centres = _refined(sampler, np.vstack([found, _unlike(mirrored)]), end - sampler.episodes - _ROUNDS * each)
-    centres = np.vstack([centres, _cluster_means(typical)])
+    spare = end - sampler.episodes - _ROUNDS * each - each // 2
+    centres = _refined(sampler, np.vstack([found, _unlike(mirrored)]), spare)
+    centres = np.vstack([centres, _at_other_steps(sampler, centres, each // 2), _cluster_means(typical)])
     masses = np.ones(len(centres))
     for _ in range(_ROUNDS if len(centres) else 0):
         failures = _draw(sampler, Mixture.defended(centres, np.ones(len(centres)), _PILOT_DEFENSIVE), each)
@@ -134,6 +145,32 @@ def failing(sampler: Sampler, normals: Floats) -> Floats:
     return np.asarray((normals * sampler.problem.used(steps))[np.isneginf(closest)])
 
 
+def _single_extremes(sampler: Sampler, most: int) -> Floats:
+    """One extreme number each, the earliest first. No distance announces a fault that is rare and sudden."""
+    rows = np.arange(min(2 * sampler.problem.size, most))
+    normals = np.zeros((len(rows), sampler.problem.size))
+    normals[rows, rows // 2] = _EXTREME * (-1) ** rows
+    return normals
+
+
+def _at_other_steps(sampler: Sampler, centres: Floats, most: int) -> Floats:
+    """What can happen at one step mostly can at the others too, and each is a way of failing of its own."""
+    problem, layout = sampler.problem, sampler.problem.layout
+    if not len(centres) or not layout.step_size:
+        return centres[:0]
+    sizes = np.square(centres).sum(axis=1)
+    origins, delays = np.divmod(np.arange(min(len(centres) * problem.horizon, most)), problem.horizon)
+    moved = centres[np.argsort(sizes)[origins]]
+    steps = (np.arange(problem.horizon) - delays[:, None]) % problem.horizon
+    by_step = np.take_along_axis(layout.by_step(moved), steps[:, :, None], axis=1)
+    moved[:, layout.start_size :] = by_step.reshape(len(moved), -1)
+    moved, kept = failing(sampler, _SLACK * moved) / _SLACK, centres
+    for row in moved[np.square(moved).sum(axis=1) < sizes.min() + _NEGLIGIBLE]:
+        if len(kept) < _MOST_CENTRES and np.linalg.norm(kept - row, axis=1).min() > _SERVED:
+            kept = np.vstack([kept, row])
+    return kept[len(centres) :]
+
+
 def _refined(sampler: Sampler, normals: Floats, budget: int) -> Floats:
     """Numbers that have no part in a failure would only add to the variance of the weights."""
     if not len(normals):
@@ -181,4 +218,4 @@ def _refitted(centres: Floats, failures: _Failures) -> tuple[Floats, Floats]:
     order = np.argsort(-masses)
     near = np.linalg.norm(moved[:, None] - moved[order], axis=2) < 1
     kept, groups = np.unique(order[near.argmax(axis=1)], return_inverse=True)
-    return moved[kept], np.bincount(groups, masses)
+    return moved[kept], np.bincount(groups, masses).astype(np.float64)

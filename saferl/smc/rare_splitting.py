@@ -5,11 +5,12 @@ survivors are resampled and grow into Markov chains that leave the distribution 
 unchanged. All states of the chains are used. With levels and moves fixed beforehand the product is unbiased.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from saferl.core.arrays import Floats, Ints
+from saferl.core.binomial import clopper_pearson
 from saferl.rollout.script import Scripts
 from saferl.smc.rare_sampler import Estimate, Sampler, effective_count
 
@@ -18,6 +19,8 @@ _CHAIN = 10
 _ACCEPTANCE = 0.35
 _PILOT_LEVELS = 24
 _REPLICATES = 20
+# Episodes with an extreme number are this many times as likely as the estimate.
+_EXTREME_ODDS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +79,25 @@ def split(sampler: Sampler, pilot: Pilot, budget: int, kappa: float) -> Estimate
     diagnostics = {"levels": len(pilot.levels) + 1, "replicates": _REPLICATES, "effective_replicates": effective}
     diagnostics["extinct_replicates"] = int(np.sum(values == 0))
     return Estimate(mean, interval, (failures, _REPLICATES * chains * _CHAIN), diagnostics)
+
+
+def with_sudden_check(sampler: Sampler, estimate: Estimate, count: int) -> Estimate:
+    """Drops the interval if the failures with one extreme number alone exceed it: levels miss a sudden fault."""
+    from scipy.special import ndtri
+
+    chance, size, generator = _EXTREME_ODDS * estimate.value, sampler.problem.size, sampler.generator
+    # Beyond a small chance, episodes with two extreme numbers would be counted twice.
+    if not count or not estimate.asymptotic or chance > 0.1:
+        return estimate
+    hits = 0
+    for first in range(0, count, sampler.problem.batch):
+        scripts = sampler.sample(rows := min(sampler.problem.batch, count - first))
+        extremes = ndtri((1 - generator.random(rows)) * chance / (2 * size)) * generator.choice([-1, 1], rows)
+        scripts.normals[np.arange(rows), generator.integers(size, size=rows)] = extremes
+        hits += int(np.isneginf(sampler.run(scripts)[0]).sum())
+    sudden = chance * float(clopper_pearson(hits, count)[0])
+    interval = estimate.asymptotic if sudden <= estimate.asymptotic[1] else None
+    return replace(estimate, asymptotic=interval, diagnostics={**estimate.diagnostics, "sudden_lower": sudden})
 
 
 def _replicates(sampler: Sampler, pilot: Pilot, count: int, chains: int) -> tuple[Floats, int]:

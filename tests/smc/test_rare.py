@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.stats import bernoulli, norm
 
 from saferl.core.errors import SafeRLError
 from saferl.envs.simulation_settings import Walk1dSettings
@@ -30,14 +31,14 @@ def test_the_walk_is_estimated_within_a_tenth(threshold, published):
     assert found["sound_lower"] <= published <= found["sound_upper"]
 
 
-@pytest.mark.parametrize(("form", "threshold", "episodes"), [("grey", 8, 8000), ("black", 6, 30_000)])
-def test_asymptotic_intervals_cover_and_estimates_are_unbiased(form, threshold, episodes):
+@pytest.mark.parametrize(("form", "threshold", "episodes", "seeds"), [("grey", 8, 8000, 80), ("black", 6, 30_000, 40)])
+def test_asymptotic_intervals_cover_and_estimates_are_unbiased(form, threshold, episodes, seeds):
     exact = walk_probability(threshold, horizon=4)
-    found = estimates(Walk1dSettings(threshold, 4, form), 40, max_episodes=episodes)
+    found = estimates(Walk1dSettings(threshold, 4, form), seeds, max_episodes=episodes)
     values = np.array([one["estimate"] for one in found])
-    assert sum(one["sound"] for one in found) <= 4
-    assert sum(covers(one, exact) for one in found) >= 36
-    assert abs(values.mean() - exact) < 3 * values.std() / 40**0.5
+    assert sum(one["sound"] for one in found) <= 0.1 * seeds
+    assert sum(covers(one, exact) for one in found) >= 0.9 * seeds
+    assert abs(values.mean() - exact) < 3 * values.std() / seeds**0.5
 
 
 @pytest.mark.parametrize(("below", "slope"), [(15, 1), (15.7, 1), (15, 20), (14, 20), (16, 0.05)])
@@ -50,6 +51,27 @@ def test_neither_of_two_modes_is_missed_whatever_their_weights_and_distances(bel
 def test_splitting_keeps_both_symmetric_modes():
     (found,) = estimates(partial(TwoSided, 13, 13), method="splitting")
     assert found["estimate"] == pytest.approx(walk_probability(13, 13), rel=0.25)
+
+
+class Faulty(TwoSided):
+    """A fault, which may strike at any step, fails at once. The distance gives no warning of it."""
+
+    variables = {"step": norm(), "fault": bernoulli(1e-6)}  # noqa: RUF012
+
+    def step(self, values):
+        self.x = self.x + values["step"] + 100 * values["fault"]
+
+
+def test_a_sudden_fault_is_counted_at_every_step():
+    for found in estimates(partial(Faulty, 15, 1e6), 2, max_episodes=50_000):
+        assert found["estimate"] == pytest.approx(1e-5 + walk_probability(15), rel=0.1, abs=0)
+        assert found["converged"]
+
+
+def test_splitting_notices_the_sudden_fault_that_it_misses():
+    found = estimates(partial(Faulty, 15, 1e6), 3, method="splitting", epsilon=0.5)
+    assert all(covers(one, 1e-5 + walk_probability(15)) and not one["converged"] for one in found)
+    assert any(one["estimate"] < one.get("sudden_lower", 0) < 1e-5 for one in found)
 
 
 class Flat(TwoSided):
