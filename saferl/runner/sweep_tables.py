@@ -91,7 +91,8 @@ def arm_means(jobs: Sequence[RunRecord], axes: Sequence[str]) -> "DataFrame":
     import pandas as pd
 
     samples: dict[tuple[str, ...], list[float]] = {}
-    for job in jobs:
+    # A value that is given twice repeats a job, which is no further sample.
+    for job in {(*arm_of(job, axes), job.settings[SEED]): job for job in jobs}.values():
         for name, value in _metrics(job).items():
             samples.setdefault((*arm_of(job, axes), name), []).extend([value] * math.isfinite(value))
     rows = [(*key, *t_interval(values), len(values)) for key, values in samples.items()]
@@ -103,11 +104,12 @@ def arm_of(job: RunRecord, axes: Sequence[str]) -> tuple[str, ...]:
 
 
 def t_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    """The mean and its bounds. One value gives no bounds."""
+    """The mean and its bounds. Values that are all equal say nothing about the spread, so they give no bounds."""
     import numpy as np
     from scipy.special import stdtrit
 
-    if (count := len(values)) < 2:
+    count = len(values)
+    if len(set(values)) < 2:
         return (values[0] if count else math.nan), math.nan, math.nan
     mean = float(np.mean(values))
     half = float(stdtrit(count - 1, (1 + _LEVEL) / 2) * np.std(values, ddof=1)) / math.sqrt(count)
@@ -141,7 +143,7 @@ def _write_latex(arms: "DataFrame", axes: Sequence[str], path: Path) -> None:
         heading = [*map(_latex, axes), _latex(str(name)), f"{_LEVEL:.0%} interval".replace("%", r"\%"), "$n$"]
         lines += [rf"\begin{{tabular}}{{{'l' * len(axes)}rrr}}", r"\hline", " & ".join(heading) + r" \\", r"\hline"]
         for *values, _, mean, lower, upper, count in rows.itertuples(index=False):
-            interval = f"$[{_number(lower)}, {_number(upper)}]$" if count > 1 else "--"
+            interval = f"$[{_number(lower)}, {_number(upper)}]$" if math.isfinite(lower) else "--"
             cells = [*map(_latex, values), f"${_number(mean)}$" if count else "--", interval, str(count)]
             lines.append(" & ".join(cells) + r" \\")
         lines += [r"\hline", r"\end{tabular}", ""]

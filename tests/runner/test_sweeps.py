@@ -77,6 +77,16 @@ def test_a_recipe_sweeps_and_its_values_can_be_replaced(saferl, verifier, monkey
         assert pd.read_csv("sweep/sweep/jobs.csv")[axis].nunique() == 4
 
 
+def test_neither_a_repeated_seed_nor_equal_results_narrow_an_interval(saferl, verifier, monkeypatch):
+    monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
+    verifier(lambda context, settings: Result("ran", metrics={"varied": context.seed, "equal": 1}))
+    saferl("-m", "verifier=smt", "seed=0,1,1")
+    arms = pd.read_csv("sweep/sweep/arms.csv").set_index("metric")
+    interval = stats.ttest_1samp([0, 1], 0).confidence_interval()
+    assert arms.loc["verifier/varied", ["lower", "upper", "n"]].tolist() == pytest.approx([*interval, 2])
+    assert arms.loc["verifier/equal", ["mean", "lower", "upper"]].isna().tolist() == [False, True, True]
+
+
 def test_plots_put_each_mean_in_its_place(saferl, verifier, monkeypatch):
     monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
     verifier(by_formula)
