@@ -55,6 +55,16 @@ def test_the_strongest_evidence_leads():
     assert weigh(stages(monitor=clean, verifier=Result("", Verdict.HOLDS_ON_FIT))).headline.startswith("Not known")
 
 
+@pytest.mark.parametrize(
+    ("verdict", "lower", "real"),
+    [(None, 0.1, "No:"), (Verdict.REJECTED, 0.1, "No:"), (Verdict.ACCEPTED, 0, "Probably")],
+)
+def test_statistics_of_the_twin_do_not_answer_for_the_real_task(verdict, lower, real):
+    for dynamics, opening in (("real", real), ("twin", "Not known")):
+        found = Result("", verdict, replace(EPISODES, dynamics=dynamics), {"lower": lower})
+        assert weigh(stages(smc=found)).headline.startswith(opening)
+
+
 def test_a_run_that_contradicts_itself_fails(saferl, stage):
     stage(lambda: PROOF, failure(3))
     run = saferl("verifier=smt")
