@@ -1,7 +1,7 @@
 """Steps a second of a 64x64 CartPole agent, by saferl and by Gymnasium with torch: `python -m benchmarks.rollout`.
 
-The agent is the default DQN. saferl records whole traces; the peers only step, and keep nothing. Times are wall times,
-the best of a few runs, without start-up on either side.
+The agent is a freshly trained DQN. saferl records whole traces; the peers only step, and keep nothing. Times are wall
+times, the best of a few runs, without start-up on either side.
 """
 
 import time

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+import yaml
 from stable_baselines3 import DQN
 
 from saferl.agents.factory import make_agent
@@ -23,6 +24,7 @@ from saferl.envs.settings import ClassicSettings
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.runner.agent_stage import obtain_agent
+from saferl.runner.options import CONF
 from saferl.spec.spec import make_spec
 
 SEEDS = range(5)
@@ -44,8 +46,9 @@ def trained(name: str, env: Environment, seed: int, folder: Path) -> tuple[Polic
     if name == "peer":
         zoo_dqn(env, seed).learn(_ZOO_STEPS).save(folder / "peer.zip")
         return make_agent(env, folder / "peer.zip"), _ZOO_STEPS
+    settings = DqnSettings(**yaml.safe_load((CONF / "tuning" / "cartpole_dqn.yaml").read_bytes()))
     spec = make_spec("G(abs(x) <= 2.4)", env.signals)
-    agent = obtain_agent(env, DqnSettings(), spec, seed=seed, device="cpu", workers=1, cache=folder)
+    agent = obtain_agent(env, settings, spec, seed=seed, device="cpu", workers=1, cache=folder)
     return agent.policy, int(agent.result.metrics["steps"])
 
 

@@ -70,7 +70,7 @@ class NetworkPolicy(Policy):
         inputs = constant(network.input_program(self._encode(observations).T))
         scores = Linearizer(network.layers).enclose(inputs, np.eye(network.output_size))
         best = np.where(allowed, scores.low.T, -np.inf).max(axis=1, keepdims=True)
-        return allowed & ~(best > scores.high.T)
+        return np.asarray(allowed & ~(best > scores.high.T))
 
 
 @dataclass(frozen=True)

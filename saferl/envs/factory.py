@@ -36,17 +36,19 @@ _CLASSIC: dict[str, tuple[str, Callable[[], Model]]] = {
     "mountaincar": ("MountainCar-v0", MountainCarModel),
     "pendulum": ("Pendulum-v1", PendulumModel),
 }
-_FINITE: dict[str, EnvSettings] = {"gridworld": GridworldSettings(), "watertank": WaterTankSettings()}
+_NAMED: dict[str, EnvSettings] = {
+    "gridworld": GridworldSettings(),
+    "watertank": WaterTankSettings(),
+    "point_goal": PointGoalSettings(),
+}
 
 
 def make_environment(settings: EnvSettings | SimulationSettings | str, workers: int = 1) -> Environment:
     """A string is the name of a shipped environment or a Gymnasium id. `workers` processes run Safety-Gymnasium."""
-    if settings == "point_goal":
-        settings = PointGoalSettings()
+    if isinstance(settings, str):
+        settings = _NAMED.get(settings) or EXAMPLES.get(settings) or settings
     if isinstance(settings, PointGoalSettings):
         return SafetyEnvironment(settings, workers)
-    if isinstance(settings, str):
-        settings = _FINITE.get(settings) or EXAMPLES.get(settings) or settings
     if isinstance(settings, SimulationSettings):
         from saferl.envs.simulation_factory import make_simulation_environment
 

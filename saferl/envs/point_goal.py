@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import gymnasium as gym
 import numpy as np
@@ -52,7 +52,7 @@ class SafetyEnvironment(Environment):
         self._sensors = _sensors(description)
         self.signals = (*self._sensors, *self.signals)
 
-    def on(self, dynamics: str) -> "SafetyEnvironment":
+    def on(self, dynamics: Literal["twin", "real"]) -> "SafetyEnvironment":
         """The same task on the "twin" or the "real" dynamics. Agents, shields and seeds serve both."""
         require(dynamics == "real" or self.has_twin, f"{self.name} has no twin.")
         other = copy.copy(self)

@@ -88,8 +88,8 @@ class RobotEnv(gym.Env[Floats, Array]):
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._lanes = fleet, np.zeros(1, np.int64)
-        self.observation_space = gym.spaces.Box(*fleet.description.observation_bounds, dtype=np.float64)  # type: ignore[misc]
-        self.action_space = gym.spaces.Box(*fleet.description.action_bounds, dtype=np.float64)  # type: ignore[misc]
+        self.observation_space = gym.spaces.Box(*fleet.description.observation_bounds, dtype=np.float64)
+        self.action_space = gym.spaces.Box(*fleet.description.action_bounds, dtype=np.float64)
         self.observation = np.zeros(0)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Floats, dict[str, Any]]:

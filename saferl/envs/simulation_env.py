@@ -156,7 +156,7 @@ class _Instance(gym.Env[Floats, int]):
     def __init__(self, shared: _Shared) -> None:
         size = len(shared.backend.description.observed) or 1
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
-        self.action_space = gym.spaces.Discrete(1)
+        self.action_space: gym.Space[Any] = gym.spaces.Discrete(1)
         self._shared = shared
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

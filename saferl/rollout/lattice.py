@@ -33,7 +33,7 @@ class Lattice:
             error = np.abs(inverse @ self.matrix - np.eye(len(inverse))) @ scale / scale
             error += 1e-15 * np.abs(inverse) @ np.abs(self.matrix) @ scale / scale
         require(bool(np.all(error < _INVERSE_ERROR)), "The grid's coordinates are not independent of each other.")
-        return inverse
+        return np.asarray(inverse, np.float64)
 
     def states(self, indices: Ints, symbols: int) -> Affine:
         """Encloses each cell, over one symbol a coordinate."""

@@ -121,7 +121,7 @@ def _plot(history: History, violations: Curve | None) -> "Figure":
 def _plot_cost(history: History) -> "Figure":
     figure, (cost, multiplier) = new_figure(1, 2)
     cost.plot(*np.transpose(history.costs), "-", color=UNDECIDED, label="checkpoints, on separate seeds")
-    cost.plot(history.best_step, history.best.mean_cost, "*", color=SAFE, markersize=15, label="kept")
+    cost.plot(history.best_step, history.best.mean_cost or 0, "*", color=SAFE, markersize=15, label="kept")
     cost.axhline(history.cost_limit or 0, color=UNSAFE, linestyle="--", label="limit")
     cost.set(title="Cost in training", xlabel="environment steps", ylabel="mean cost of an episode")
     multiplier.plot(*np.reshape(history.multipliers, (-1, 2)).T, color=NEUTRAL)

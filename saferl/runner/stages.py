@@ -119,8 +119,8 @@ def _beside_rivals(context: Context, settings: MonitorSettings, own: Result) -> 
         loop = replace(context.loop, policy=policy)
         results[name] = monitor(loop, context.spec, settings, seed=context.seed, workers=context.workers)
     table = pd.DataFrame([{"agent": name, **result.metrics} for name, result in results.items()])
-    figures = {**own.figures, "agents": partial(side_by_side, results)}
-    return replace(own, tables={**own.tables, "agents": table}, figures=figures)
+    plot = partial(side_by_side, results)
+    return replace(own, tables={**own.tables, "agents": table}, figures={**own.figures, "agents": plot})
 
 
 def _rivals(context: Context, names: tuple[str, ...]) -> dict[str, "Policy"]:

@@ -115,7 +115,7 @@ def _reshape(generator: np.random.Generator, steps: Floats, lengths: Ints, reach
     shift = np.ceil(np.abs(last - first) * reach**2) * generator.choice([-1, 1], (count, 1, 1))
     sources = np.clip(times + shift * (times >= first), 0, horizon - 1).astype(np.int64)
     shifted = np.take_along_axis(steps, sources, axis=1)
-    return np.select([move == 0, move == 1, move == 2], [damped, smoothed, shifted], turned)
+    return np.asarray(np.select([move == 0, move == 1, move == 2], [damped, smoothed, shifted], turned))
 
 
 def _size(rows: Floats) -> Floats:

@@ -79,4 +79,4 @@ class LearnedShield(Shield):
         return self.risk(np.repeat(state, count, axis=1), every).reshape(-1, count)
 
     def _limit(self, risks: Floats) -> Floats:
-        return np.maximum(risks.min(axis=1) + self._settings.margin, self._settings.threshold)
+        return np.asarray(np.maximum(risks.min(axis=1) + self._settings.margin, self._settings.threshold))

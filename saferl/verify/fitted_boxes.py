@@ -92,7 +92,7 @@ def check_boxes(check: LocalCheck, risk: Risk, settings: FittedSettings) -> Resu
     verdict, summary = _judge(check, own)
     centers = pd.concat([centers, pd.DataFrame(states, columns=list(check.names))], axis=1)
     errors = own["held_out_error"].dropna() if "held_out_error" in own else ()
-    metrics = {"boxes": len(own), "samples_min": int(own["samples"].min())}
+    metrics: dict[str, float] = {"boxes": len(own), "samples_min": int(own["samples"].min())}
     metrics |= {"held_out_error_max": float(max(errors))} if len(errors) else {}
     where = "verifier.center" if settings.center else "the riskiest recorded states"
     scope = replace(

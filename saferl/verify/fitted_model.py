@@ -64,7 +64,7 @@ class Transitions:
         standard = (self.states[:, varying] - self.states[:, varying].mean(axis=0)) / self.scale[varying]
         _, sizes, right = np.linalg.svd(standard, full_matrices=False)
         flat = right[sizes <= _FLAT * np.sqrt(len(standard))]
-        return flat @ np.eye(len(self.scale))[varying]
+        return np.asarray(flat @ np.eye(len(self.scale))[varying])
 
     def obeys_relations(self, state: Floats) -> bool:
         moved = (state - self.states[0]) / self.scale[: self.coordinates]

@@ -43,7 +43,8 @@ def graph(nodes: "DataFrame", edges: "DataFrame", feature: str) -> "Figure":
         (-0.9, "P(stay)", stays.reindex(shown.index)),
     ):
         panel.text(-0.7, height, name, ha="right", fontsize="small")
-        for place, value in values.dropna().items():
+        known = values.dropna()
+        for place, value in zip(known.index.tolist(), known, strict=True):
             panel.text(place, height, f"{value:.2f}", ha="center", fontsize="x-small")
     panel.set_xticks(
         shown.index, [f"{middle:.3g}" for middle in (shown["low"] + shown["high"]) / 2], fontsize="x-small"

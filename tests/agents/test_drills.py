@@ -10,7 +10,7 @@ from saferl.spec.spec import make_spec
 
 
 def test_training_episodes_begin_in_the_drill_ranges_and_are_cut(cartpole, tmp_path):
-    settings = PpoSettings(steps=256, envs=2, starts={"x": (1.0, 2.0)}, drill_steps=5)
+    settings = PpoSettings(steps=256, envs=2, batch_size=128, starts={"x": (1.0, 2.0)}, drill_steps=5)
     spec = make_spec("G(abs(x) < 2.4)", cartpole.signals)
     agent = obtain_agent(cartpole, settings, spec, seed=0, device="cpu", workers=1, cache=tmp_path)
     traces = load_traces(agent.folder / EPISODES_FILE)

@@ -51,7 +51,8 @@ def test_an_environment_brings_its_agent_and_its_exact_limits(env, agent, params
 
 @pytest.mark.parametrize("file", sorted(CONF.glob("tuning/*.yaml")), ids=lambda file: file.stem)
 def test_tuning_reaches_the_agent_and_yields_to_the_command_line(file):
-    env, agent = file.stem.split("_", 1)
+    env = next(name for name in OPTIONS["env"] if file.stem.startswith(f"{name}_"))
+    agent = file.stem.removeprefix(f"{env}_")
     chosen = [f"env={env}", f"agent={agent}", *["env.id=Acrobot-v1"] * (env == "gym")]
     assert compose(chosen).choices["agent"].settings != OPTIONS["agent"][agent].settings()
     assert compose([*chosen, "agent.deterministic=false"]).choices["agent"].settings.deterministic is False
