@@ -113,7 +113,11 @@ def _trained(
     source = checkpoint_in(folder, settings.deterministic)
     policy = make_agent(env, source)
     policy.name = algorithm
-    return ObtainedAgent(policy, training_result(policy, folder, spec.formula, cached), source, folder)
+    result = training_result(policy, folder, spec.formula, cached)
+    if isinstance(settings, TrainingSettings) and settings.starts and not shield:
+        drills = f"They were drills of at most {settings.drill_steps} steps from wide starts (agent.starts)."
+        result = replace(result, summary=f"{result.summary} {drills}")
+    return ObtainedAgent(policy, result, source, folder)
 
 
 def _train(

@@ -76,7 +76,7 @@ def verify_crown(
         shape = radius_of(settings, model)
         trials = search_radius(certifier.decide, finding, shape, model.domain, settings, began + settings.timeout)
 
-    summary = [describe_finding(finding, model, f"within {problem.horizon} steps"), *_describe_radii(trials)]
+    summary = [describe_finding(finding, model, f"for {problem.horizon} steps"), *_describe_radii(trials)]
     if certifier.own.unfinished:
         summary.append(DUE_LATER)
     tables = {"regions": findings_table([finding], model)}

@@ -148,7 +148,7 @@ def _rejected(region: Region, reason: str) -> Finding:
 def _result(loop: Loop, stepper: Stepper, finding: Finding) -> Result:
     problem = stepper.problem
     scope = loop.scope(region=finding.region.describe(problem.model), horizon=problem.horizon, compiled=True)
-    when = f"within {problem.horizon} steps" if problem.horizon else "for all time"
+    when = f"for {problem.horizon} steps" if problem.horizon else "for all time"
     return Result(
         summary=describe_finding(finding, problem.model, when),
         verdict=finding.verdict,

@@ -99,7 +99,7 @@ def time_limit_caveat(automaton: Automaton, limit: int | None) -> str:
 
 
 def describe_finding(finding: Finding, model: ModelGraph, when: str) -> str:
-    """`when` is the horizon in words, such as "within 10 steps"."""
+    """`when` is the horizon in words, such as "for 10 steps"."""
     label = finding.region.label
     if (found := finding.counterexample) is not None:
         start = ", ".join(f"{name} = {found.trace[name][0]:.6g}" for name in model.state_names)

@@ -1,6 +1,7 @@
 """`verifier=smt`: can the closed loop violate the formula from a box, within a fixed number of steps?"""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -85,19 +86,17 @@ def verify_smt(
             findings += decider.decide(others, min(deadline, time.monotonic() + allowance))
         findings, tables["disagreements"] = _compare(findings, sampled)
         metrics["disagreements"] = len(tables["disagreements"])
-        if metrics["disagreements"]:
-            notes.append(f"Sampling and the solver disagree on {metrics['disagreements']} (disagreements.csv).")
+        meanings = Counter(tables["disagreements"]["meaning"])
+        notes = [f"In {count} box{'es' * (count > 1)}, {meaning} (disagreements.csv)." for meaning, count in meanings.items()]
         figures["verdicts"] = partial(plot_verdicts, sampled, findings, model, problem.horizon)
 
     counts = count_verdicts(findings)
-    summary = [describe_finding(findings[0], model, f"within {problem.horizon} steps")]
+    summary = [describe_finding(findings[0], model, f"for {problem.horizon} steps")]
     if still_open:
         summary.append(DUE_LATER)
     if len(findings) > 1:
-        summary += [
-            f"Of {len(findings)} boxes: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}.",
-            *notes,
-        ]
+        tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+        summary += [f"With the boxes at samples, which may be unreachable: {tally}.", *notes]
     return Result(
         summary=" ".join(summary),
         verdict=findings[0].verdict,
@@ -135,7 +134,7 @@ def _compare(findings: Sequence[Finding], sampled: GridMap) -> tuple[list[Findin
             meaning = "a simulated violation contradicts the proof. This is a fault in saferl: please report it"
             checked[index] = replace(finding, verdict=Verdict.UNKNOWN, reason=meaning)
         elif finding.verdict is Verdict.VIOLATED and samples and not unsafe:
-            meaning = "sampling missed a counterexample in this box"
+            meaning = "the solver found a counterexample between safe samples"
         elif finding.verdict is Verdict.UNKNOWN and unsafe:
             meaning = "sampling found a violation that the solver did not confirm"
         else:
