@@ -87,7 +87,9 @@ def verify_smt(
         findings, tables["disagreements"] = _compare(findings, sampled)
         metrics["disagreements"] = len(tables["disagreements"])
         meanings = Counter(tables["disagreements"]["meaning"])
-        notes = [f"In {count} box{'es' * (count > 1)}, {meaning} (disagreements.csv)." for meaning, count in meanings.items()]
+        notes = [
+            f"In {count} box{'es' * (count > 1)}, {meaning} (disagreements.csv)." for meaning, count in meanings.items()
+        ]
         figures["verdicts"] = partial(plot_verdicts, sampled, findings, model, problem.horizon)
 
     counts = count_verdicts(findings)
