@@ -15,7 +15,7 @@ from benchmarks.crown_peer import best_time
 from saferl.bounds.crown import Crown, Method
 from saferl.bounds.lirpa import ENVIRONMENT, METHODS, Lirpa
 from saferl.core.network import Activation, Layer
-from saferl.remote.worker import Worker
+from saferl.remote.worker import Worker, module_command
 
 RADIUS = 0.05
 SHALLOW, DEEP = (60, 64, 64, 2), (8, 64, 64, 64, 64, 2)
@@ -64,7 +64,8 @@ def main() -> None:
     torch.set_num_threads(1)
     print("| network | method | boxes | auto_LiRPA, ms | saferl, ms | speed-up | mean width | worst | no margin |")
     print("| --- " * 9 + "|")
-    with Worker([str(ENVIRONMENT.interpreter()), "-m", "benchmarks.crown_peer"], "auto_LiRPA", timeout=600) as worker:
+    command = ["env", "PYTHONPATH=.", *module_command(ENVIRONMENT.interpreter(), "benchmarks.crown_peer")]
+    with Worker(command, "auto_LiRPA", timeout=600) as worker:
         for case in CASES:
             print(compare(worker, *case), flush=True)
 
