@@ -91,10 +91,10 @@ def verify_reach(
                 result = replace(result, summary=result.summary + late)
             plot = partial(plot_invariant, problem.model, search.sampled, None, found)
             return replace(result, figures={"trajectories": plot})
-        allowance = _DIAGNOSIS_SHARE * settings.timeout
+        timed_out, allowance = time.monotonic() > deadline, _DIAGNOSIS_SHARE * settings.timeout
         steps = search.steps_proved(level, time.monotonic() + 2 * allowance)
         share = search.share_proved(min(level, 1), time.monotonic() + allowance)
-    result = describe(Finding(region, Verdict.UNKNOWN, _why_unknown(problem, closure, steps, share)))
+    result = describe(Finding(region, Verdict.UNKNOWN, _why_unknown(problem, closure, steps, share, timed_out)))
     result = replace(result, metrics={**result.metrics, "steps_proved": steps, "share_proved": share})
     return _with_closure(result, search, closure, level)
 
@@ -173,17 +173,18 @@ def _with_closure(result: Result, search: ReachSearch, closure: Closure, level: 
     )
 
 
-def _why_unknown(problem: Problem, closure: Closure, steps: int, share: float) -> str:
+def _why_unknown(problem: Problem, closure: Closure, steps: int, share: float, timed_out: bool) -> str:
     cells = len(closure.invariant.cells)
     if closure.stuck is None:
-        stuck = f"The finest grid still had work left at {cells:,} cells. Raise verifier.timeout"
+        stuck = f"The finest grid still had work left at {cells:,} cells"
     else:
         near = ", ".join(
             f"{name} = {value:.3g}" for name, value in zip(problem.state_names, closure.stuck, strict=True)
         )
-        stuck = f"On the finest grid, bounds admit a violation near {near}. Raise verifier.timeout for finer grids"
+        stuck = f"On the finest grid, bounds admit a violation near {near}"
     whole = f"all of it is proved for {steps} steps" if steps >= 0 else "not even its own states are proved"
+    advice = "Raise verifier.timeout" if timed_out else "There is no finer grid to try: loosen the formula"
     return (
         f"no counterexample was found, {whole}, and {share:.0%} of it for the whole horizon. "
-        f"{stuck}, or set verifier.horizon"
+        f"{stuck}. {advice}, or set verifier.horizon"
     )
