@@ -1,6 +1,6 @@
 """Checks a model where the agent goes. Random actions, which test it first, seldom get that far or last that long."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from saferl.bounds import affine
 from saferl.bounds.graph import enclose
 from saferl.bounds.rounding import FLOAT64
 from saferl.core.arrays import Floats
+from saferl.core.box import Box
 from saferl.core.errors import require
 from saferl.core.program import Program
 from saferl.core.random import Draws, episode_keys
@@ -15,8 +16,9 @@ from saferl.envs.conformance import compare_steps, compared_signals
 from saferl.envs.model import ModelGraph
 from saferl.rollout.batch import run_batch
 from saferl.rollout.loop import Loop
+from saferl.rollout.problem import Problem
 
-EPISODES = 8
+_EPISODES = 8
 _MOST_STEPS = 2000
 
 
@@ -30,7 +32,7 @@ def check_agreement(
     model = loop.env.model
     if model is None:
         return
-    episodes = np.arange(EPISODES if starts is None else len(starts))
+    episodes = np.arange(_EPISODES if starts is None else len(starts))
     keys, names = episode_keys(0, "agreement", episodes), compared_signals(model)
     traces = run_batch(
         loop, keys, episodes, [*names, *model.action_names, "step"], starts=starts,
@@ -52,6 +54,13 @@ def check_agreement(
             f"proof would cover only {allowed:.1e}. Widen the model's domain to hold the states that the agent "
             "reaches, or mark what the environment computes in single precision with ops.float32.",
         )
+
+
+def check_before_proof(loop: Loop, problem: Problem, boxes: Sequence[Box], seed: int) -> None:
+    """From a few states of each box, against the differences that a proof of `problem` covers."""
+    fractions = np.random.default_rng(seed).random((_EPISODES, len(problem.model.state_names)))
+    starts = np.concatenate([box.at(fractions) for box in boxes])
+    check_agreement(loop, starts, problem.horizon, problem.mismatch)
 
 
 def _beyond_bounds(model: ModelGraph, name: str, inputs: Floats, seen: Floats) -> float:

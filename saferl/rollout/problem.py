@@ -1,12 +1,12 @@
 """An environment's model, a formula and disturbances, put together for a proof, or refused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import gymnasium as gym
 import numpy as np
 
 from saferl.bounds import affine
-from saferl.bounds.modes import SETTLED, Modes
+from saferl.bounds.modes import SETTLED, Modes, Reading
 from saferl.bounds.rounding import FLOAT64
 from saferl.core import ops
 from saferl.core.arrays import Floats
@@ -154,14 +154,20 @@ class Problem:
             "Write the formula with the model's state variables or its own signals.",
         )
 
+    def possible_readings(self, horizon: int) -> Iterator[Reading]:
+        """What the formula alone allows at each position, with nothing known of its atoms. A batch of one."""
+        anything = [affine.interval(0.0, 1.0)] * len(self.automaton.atoms)
+        modes = np.array([self.modes.initial])
+        for _ in range(self.automaton.first_position, horizon + 1):
+            reading = self.modes.read(modes, anything)
+            yield reading
+            modes = reading.modes
+
     def _refuse_vacuous(self) -> None:
         require(self.automaton.can_reject(), f"No trace can violate {self.formula.text}, so a proof would be vacuous.")
         if self.horizon is None:
             return
-        anything = [affine.interval(0.0, 1.0)] * len(self.automaton.atoms)
-        modes = np.array([self.modes.initial])
-        for _ in range(self.automaton.first_position, self.horizon + 1):
-            modes, bad, unfinished = self.modes.read(modes, anything)
+        for modes, bad, unfinished in self.possible_readings(self.horizon):
             if bad[0] or unfinished[0]:
                 return
             if modes[0] == SETTLED:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from saferl.bounds import affine
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.progress import progress
 from saferl.core.result import Verdict
-from saferl.rollout.agreement import EPISODES, check_agreement
+from saferl.rollout.agreement import check_before_proof
 from saferl.rollout.loop import Loop
 from saferl.rollout.problem import Problem
 from saferl.verify.branch import BranchAndBound, Doubt
@@ -56,9 +55,7 @@ class BoundsDecider:
 
     def decide(self, regions: Sequence[Region], deadline: float) -> list[Finding]:
         boxes = [region.box for region in regions]
-        fractions = np.random.default_rng(self._seed).random((EPISODES, self.stepper.dimensions))
-        starts = np.concatenate([box.at(fractions) for box in boxes])
-        check_agreement(self._loop, starts, self._problem.horizon, self._problem.mismatch)
+        check_before_proof(self._loop, self._problem, boxes, self._seed)
         self._falsifier = Falsifier(self._loop, self._problem.formula, boxes, self._problem.horizon, self._seed)
         self._deadline = deadline
         self._reasons: dict[int, str] = {}
@@ -129,12 +126,8 @@ class Decider(BoundsDecider):
 
     def _may_owe(self, horizon: int) -> bool:
         """Without bounds, only the formula can tell whether something falls due after the horizon."""
-        problem = self._problem
-        anything = [affine.interval(0.0, 1.0)] * len(problem.automaton.atoms)
-        modes, unfinished = np.array([problem.modes.initial]), np.zeros(1, bool)
-        for _position in range(problem.automaton.first_position, horizon + 1):
-            modes, _, unfinished = problem.modes.read(modes, anything)
-        return bool(unfinished[0]) and horizon != problem.env.max_steps
+        *_, last = self._problem.possible_readings(horizon)
+        return bool(last.unfinished[0]) and horizon != self._problem.env.max_steps
 
     def _refute(self, doubt: Doubt) -> bool:
         """True if Z3 shows that there is no such trace."""

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from saferl.core.errors import require
 from saferl.core.result import Result, Verdict
 from saferl.envs.environment import Environment
-from saferl.rollout.agreement import EPISODES, check_agreement
+from saferl.rollout.agreement import check_before_proof
 from saferl.rollout.lattice import suggested_coordinates
 from saferl.rollout.loop import Loop
 from saferl.rollout.problem import Problem
@@ -70,7 +69,7 @@ def verify_reach(
     problem, region = check_reach(loop.env, spec, loop.disturbance, settings)
     with _threads(workers) as threads:
         search = ReachSearch(loop, problem, region, seed, threads)
-        _check_model(search.loop, problem, region, seed)
+        check_before_proof(search.loop, problem, [region.box], seed)
         describe = partial(_result, loop, search.stepper)
         found = search.falsify(0, deadline) if settings.falsify else None
         for level, closure, ending in () if found else search.attempts(deadline):
@@ -106,7 +105,7 @@ def verify_certificate(
     deadline = time.monotonic() + settings.timeout
     problem, region = check_reach(loop.env, spec, loop.disturbance, settings)
     certificate, stepper = Certificate.load(settings.path), Stepper(problem, loop)
-    _check_model(simulated_loop(loop, problem), problem, region, seed)
+    check_before_proof(simulated_loop(loop, problem), problem, [region.box], seed)
     if certificate.agent != agent_digest(loop.policy):
         result = _result(loop, stepper, _rejected(region, "it is for another network"))
     else:
@@ -120,11 +119,6 @@ def _threads(workers: int | None) -> Iterator[Executor]:
     # The matrices are too small for BLAS's own threads, which would only compete with these.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(worker_count(workers)) as threads:
         yield threads
-
-
-def _check_model(loop: Loop, problem: Problem, region: Region, seed: int) -> None:
-    fractions = np.random.default_rng(seed).random((EPISODES, len(region.box.low)))
-    check_agreement(loop, region.box.at(fractions), problem.horizon, problem.mismatch)
 
 
 def _checked(
