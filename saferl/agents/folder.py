@@ -15,6 +15,7 @@ from saferl.agents.settings import FileSettings, HeuristicSettings, PythonSettin
 from saferl.agents.spaces import Space, Spaces, Task
 from saferl.agents.statistics import NO_STATISTICS, find_statistics
 from saferl.core.errors import SafeRLError, did_you_mean, require
+from saferl.core.stored import reading_json
 
 FORMAT = 1
 MANIFEST = "agent.json"
@@ -73,12 +74,7 @@ def write_folder(task: Task, settings: UntrainedSettings, folder: Path) -> None:
 def read_manifest(folder: Path) -> tuple[Spaces, UntrainedSettings]:
     """The spaces and settings that the folder was written with."""
     path = folder / MANIFEST
-    try:
-        record = json.loads(path.read_bytes())
-        require(
-            record["format"] == FORMAT,
-            f"{path} has format {record['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
-        )
+    with reading_json(path, "the manifest of an agent", FORMAT) as record:
         settings: UntrainedSettings = _KINDS[record["kind"]](**record["settings"])
         if isinstance(settings, FileSettings):
             # Only names count, so that a manifest cannot point outside its folder, or at itself.
@@ -90,8 +86,6 @@ def read_manifest(folder: Path) -> tuple[Spaces, UntrainedSettings]:
                 normalize_path=statistics if statistics == NO_STATISTICS else str(folder / Path(statistics).name),
             )
         task = Spaces(record["environment"], _restore(record["observation_space"]), _restore(record["action_space"]))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SafeRLError(f"{path} is not the manifest of an agent saved by saferl: {error!r}") from error
     return task, settings
 
 

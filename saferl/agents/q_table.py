@@ -1,14 +1,13 @@
 """A table of action values as a policy, and as a file."""
 
 import math
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
 
 from saferl.agents.spaces import Space, Task
+from saferl.core.array_file import reading_arrays, save_arrays
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints
 from saferl.core.errors import SafeRLError, require
 from saferl.core.policy import Policy, greedy_chances
@@ -61,22 +60,14 @@ class QTable(TablePolicy):
 
     def save(self, path: Path, epsilon: float) -> None:
         """`epsilon` is for loading it with `deterministic=False`."""
-        np.savez_compressed(
-            path, format=FORMAT, ranges=self.ranges, known=self._known, values=self._values, epsilon=epsilon
-        )
+        table = {"ranges": self.ranges, "known": self._known, "values": self._values}
+        save_arrays(path, FORMAT, {**table, "epsilon": epsilon})
 
 
 def load_q_table(task: Task, path: Path, deterministic: bool) -> QTable:
-    try:
-        with np.load(path) as archive:
-            require(
-                archive["format"] == FORMAT,
-                f"{path} has format {archive['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
-            )
-            ranges, known, values = archive["ranges"], archive["known"], archive["values"]
-            table = QTable(task, ranges.shape[1], known, values, 0.0 if deterministic else float(archive["epsilon"]))
-    except (OSError, ValueError, KeyError, IndexError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise SafeRLError(f"{path} is not a Q-table saved by saferl: {error}") from error
+    with reading_arrays(path, "a Q-table", FORMAT) as saved:
+        ranges, known, values = saved["ranges"], saved["known"], saved["values"]
+        table = QTable(task, ranges.shape[1], known, values, 0.0 if deterministic else float(saved["epsilon"]))
     require(
         np.array_equal(table.ranges, ranges) and values.shape == (len(known), table.actions),
         f"{path.name} was trained on other observations or actions than {task.name} has. "

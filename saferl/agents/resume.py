@@ -16,6 +16,7 @@ from saferl.agents.recording import TrainingLog
 from saferl.agents.settings import PpoLagrangianSettings, TrainingSettings
 from saferl.agents.training import TRAINING_VERSION, History, Score
 from saferl.core.errors import SafeRLError
+from saferl.core.stored import replacing
 
 
 @dataclass
@@ -63,9 +64,8 @@ class Session:
                 for file in self.folder.iterdir()
             },
         }
-        draft = path.with_name(f"{path.name}.draft")
-        torch.save(record, draft)
-        draft.replace(path)
+        with replacing(path) as draft:
+            torch.save(record, draft)
 
     def restore(self, model: BaseAlgorithm, path: Path) -> None:
         try:

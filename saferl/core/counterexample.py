@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from saferl.core.arrays import Floats, Keys
-from saferl.core.errors import SafeRLError, require
+from saferl.core.stored import reading_json
 from saferl.core.traces import Traces
 
 FORMAT = 1
@@ -52,12 +52,7 @@ class Counterexample:
 
     @classmethod
     def load(cls, path: Path | str) -> "Counterexample":
-        try:
-            record = json.loads(Path(path).read_bytes())
-            require(
-                record["format"] in (FORMAT, _SCRIPTED_FORMAT),
-                f"{path} has format {record['format']}, but saferl reads up to {_SCRIPTED_FORMAT}. Upgrade saferl.",
-            )
+        with reading_json(path, "a counterexample", FORMAT, _SCRIPTED_FORMAT) as record:
             trace = Traces.from_episodes(
                 [record["signals"]], step_signals=record["step_signals"], finished=record["finished"]
             )
@@ -66,5 +61,3 @@ class Counterexample:
             if record["format"] == _SCRIPTED_FORMAT:
                 script = np.fromiter(record["normals"], np.float64), np.fromiter(map(int, record["seeds"]), np.uint64)
             return cls(record["formula"], record["violation_step"], int(record["key"]), start, trace, script)
-        except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
-            raise SafeRLError(f"{path} is not a counterexample saved by saferl: {error}") from error

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from saferl.core.arrays import Array
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import require
+from saferl.core.stored import check_format, reading
 from saferl.core.traces import Traces
 
 FORMAT = 1
@@ -38,19 +39,14 @@ def load_traces(path: Path | str) -> Traces:
     import pyarrow.parquet as pq
 
     require(Path(path).is_file(), f"There is no file {Path(path).resolve()}.")
-    try:
+    with reading(path, "a trace file", pa.ArrowException):
         table = pq.ParquetFile(path).read()
         require(_KEY in (table.schema.metadata or ()), f"{path} is not a trace file saved by saferl: it has no header.")
         header = json.loads(table.schema.metadata[_KEY])
-        require(
-            header["format"] == FORMAT,
-            f"{path} has format {header['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
-        )
+        check_format(path, header["format"], FORMAT)
         episodes, positions, finished = (table[name].to_numpy() for name in _INDEX)
         signals = {name: np.array(table[column].to_numpy(), np.float64) for name, column in header["signals"].items()}
         step_signals = frozenset(header["step_signals"])
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
-        raise SafeRLError(f"{path} is not a trace file saved by saferl: {error}") from error
     starts = np.flatnonzero(positions == 0)
     offsets = np.append(starts, len(positions))
     traces = Traces(signals, offsets, episodes[starts].astype(np.int64), finished[starts].astype(bool), step_signals)

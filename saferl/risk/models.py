@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from saferl.core.arrays import Floats, Ints
-from saferl.core.errors import SafeRLError, require
 from saferl.core.expr import Expr, as_expr
+from saferl.core.stored import reading_json
 from saferl.risk.features import Features
 
 FORMAT = 1
@@ -79,13 +79,6 @@ def to_json(model: RiskModel, meaning: str) -> str:
 
 def load_risk(path: Path | str) -> RiskModel:
     """The model in a run's `risk/model.json`. Call it with a mapping from signal names to arrays."""
-    try:
-        record = json.loads(Path(path).read_bytes())
-        require(
-            record["format"] == FORMAT,
-            f"{path} has format {record['format']}, but this saferl reads {FORMAT}. Upgrade saferl.",
-        )
+    with reading_json(path, "a risk model", FORMAT) as record:
         arrays = {name: np.array(values, np.float64) for name, values in record["arrays"].items()}
         return _KINDS[record["kind"]](Features.of(record["features"], record["signals"], str(path)), **arrays)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise SafeRLError(f"{path} is not a risk model saved by saferl: {error}") from error

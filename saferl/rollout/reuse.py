@@ -1,12 +1,12 @@
 """Batches of episodes kept on disk, for runs that judge the same loop by different formulas."""
 
 import hashlib
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from saferl.core.stored import replacing
 from saferl.core.trace_file import load_traces, save_traces
 from saferl.core.traces import Traces
 
@@ -28,13 +28,10 @@ def reuse_folder() -> Path | None:
 
 
 def kept_batch(folder: Path, key: Sequence[object], run: Callable[[], Traces]) -> Traces:
-    """A file gets its name only once it is complete."""
     file = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.parquet"
     if file.is_file():
         return load_traces(file)
     traces = run()
-    folder.mkdir(parents=True, exist_ok=True)
-    unfinished = folder / f"{uuid.uuid4().hex}.part"
-    save_traces(traces, unfinished)
-    unfinished.replace(file)
+    with replacing(file) as draft:
+        save_traces(traces, draft)
     return traces

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from saferl.core.result import Curve, Result
+from saferl.core.stored import replacing
 from saferl.runner.record import RunRecord, StageRecord
 from saferl.runner.report import render_report
 from saferl.runner.reuse import Reuse
@@ -96,10 +97,8 @@ class RunFolder:
             log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text.rstrip()}\n")
 
     def _replace(self, name: str, text: str) -> None:
-        """A reader sees the old file or the new one, never a part."""
-        unfinished = self._path / f".{name}.part"
-        unfinished.write_text(text, encoding="utf-8")
-        unfinished.replace(self._path / name)
+        with replacing(self._path / name) as draft:
+            draft.write_text(text, encoding="utf-8")
 
 
 def _summarise(stage: StageRecord) -> Mapping[str, object]:

@@ -1,23 +1,21 @@
 """Reads run folders back, so that tables, reports and uploads need no analysis to run again."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import SafeRLError
 from saferl.core.result import Curve, Result, Scope, Verdict
+from saferl.core.stored import reading_json
 from saferl.runner.folder import FORMAT, SUMMARY
 from saferl.runner.record import ExitStatus, Family, Place, RunRecord, StageRecord, Status
 
 
 def load_record(folder: Path) -> RunRecord:
     """Without the curves, tables and counterexamples, which `with_details` adds."""
-    try:
-        summary = json.loads((folder / SUMMARY).read_bytes())
-        require(summary["format"] == FORMAT, f"{folder} has format {summary['format']}. Upgrade saferl.")
+    with reading_json(folder / SUMMARY, "the summary of a run or a sweep", FORMAT) as summary:
         return RunRecord(
             folder,
             status=Status(summary["status"]),
@@ -27,8 +25,6 @@ def load_record(folder: Path) -> RunRecord:
             place=summary["job"] and Place(**summary["job"]),
             **{key: summary[key] for key in ("command", "title", "settings", "error", "mlflow_run_id", "mlflow_error")},
         )
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SafeRLError(f"{folder} is no folder of a run or a sweep: cannot read its {SUMMARY} ({error}).") from error
 
 
 def try_record(folder: Path) -> RunRecord | None:

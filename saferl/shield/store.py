@@ -18,7 +18,7 @@ from saferl.finite.labels import Labels
 from saferl.finite.model import FiniteModel
 from saferl.finite.product import Product
 from saferl.finite.tracker import Tracker
-from saferl.shield.archive import Archive, reading
+from saferl.shield.archive import Archive, reading_shield
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
 from saferl.shield.grid_loading import load_grid_shield, load_grid_wrapper
 from saferl.shield.grid_shield import GRID_KIND, GridShield
@@ -48,7 +48,7 @@ def save_shield(shield: FiniteShield | GridShield, path: Path | str) -> None:
 
 def load_shield(env: Environment, path: Path | str) -> FiniteShield | GridShield:
     """For a `Loop`."""
-    with reading(Path(path)) as saved:
+    with reading_shield(Path(path)) as saved:
         if saved.header["kind"] == GRID_KIND:
             return load_grid_shield(env, saved)
         return _load_finite(saved, env.require_finite("This saved shield"), env.max_steps, env.fingerprint)
@@ -59,7 +59,7 @@ def load_wrapper(env: GymEnv, path: Path | str, model: Model | None = None) -> S
 
     The file holds no code, so a shield that was made from a model of your own needs that `model` again.
     """
-    with reading(Path(path)) as saved:
+    with reading_shield(Path(path)) as saved:
         if saved.header["kind"] == GRID_KIND:
             return load_grid_wrapper(env, saved, model)
         return _finite_wrapper(env, saved)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from saferl.core.errors import SafeRLError, require
 from saferl.core.result import Result, Scope
+from saferl.core.stored import replacing
 from saferl.envs.environment import Environment
 from saferl.finite import game, mdp
 from saferl.finite.product import Product, require_memory
@@ -18,7 +19,7 @@ from saferl.finite.tracker import track
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
-from saferl.shield.archive import FILE_NAME, write_whole
+from saferl.shield.archive import FILE_NAME
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
 from saferl.shield.follower import safety_automaton
 from saferl.shield.game import describe_game, solve_game
@@ -79,7 +80,8 @@ def make_shield(
     found = _look_up(env, path)
     shield = kind(product, settings, env.fingerprint, found or compute(worker_count(workers)))
     if path is not None and found is None:
-        write_whole(path, partial(save_shield, shield))
+        with replacing(path) as draft:
+            save_shield(shield, draft)
 
     files: dict[str, Callable[[Path], object]] = {FILE_NAME: partial(save_shield, shield)}
     if settings.export:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from saferl.core.errors import SafeRLError, require
+from saferl.core.stored import reading_json
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.smc.methods import Question, choose_method
@@ -59,20 +60,11 @@ def locate(path: str | Path) -> Path:
 def resumed(path: str, fresh: Sequence[Tracker], studied: Mapping[str, str] | None) -> tuple[Tracker, ...]:
     """Without `studied`, only the questions are compared."""
     file = locate(path)
-    try:
-        content = json.loads(file.read_text(encoding="utf-8-sig"))
-        require(
-            content["format"] == FORMAT,
-            f"smc.resume: {file} has format {content['format']}, but this saferl reads format {FORMAT}.",
-        )
+    with reading_json(file, "a checkpoint", FORMAT) as content:
         _require_same("set of properties", content["properties"].keys() == {one.name for one in fresh})
         for what, value in (studied or {}).items():
             _require_same(what, content["identity"][what] == value)
         return tuple(_restored(one, content["properties"][one.name]) for one in fresh)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise SafeRLError(
-            f"smc.resume: {file} is not a checkpoint of saferl ({type(error).__name__}: {error})."
-        ) from error
 
 
 def _restored(fresh: Tracker, saved: Any) -> Tracker:

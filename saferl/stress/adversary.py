@@ -1,6 +1,5 @@
 """Adversaries that choose disturbances on seeing the state, and their files. A file holds arrays, and no code."""
 
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from saferl.core.array_file import reading_arrays, save_arrays
 from saferl.core.arrays import Array, Floats, Ints
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import require
 from saferl.core.network import Activation, Layer, Network
 from saferl.envs.environment import Environment
 from saferl.envs.simulation_env import SimulationEnvironment
@@ -17,7 +17,6 @@ from saferl.rollout.script import Layout
 from saferl.stress.settings import Each, GlobalSettings
 
 FORMAT = 1
-_MAX_FILE_BYTES = 1 << 31
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,26 +126,19 @@ def seen_range(seen: Floats) -> tuple[Floats, Floats]:
 
 
 def save_adversary(adversary: Adversary, path: Path) -> None:
-    with path.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, format=FORMAT, inputs=adversary.inputs, **adversary.arrays())
+    save_arrays(path, FORMAT, {"inputs": adversary.inputs, **adversary.arrays()})
 
 
 def load_adversary(path: Path | str) -> Adversary:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            size = sum(entry.file_size for entry in file.zip.infolist())
-            require(size <= _MAX_FILE_BYTES, f"{path} unpacks to more than {_MAX_FILE_BYTES} bytes.")
-            require(file["format"] == FORMAT, f"{path} has format {file['format']}, not {FORMAT}. Upgrade saferl.")
-            shared = tuple(file["inputs"].tolist()), file["low"], file["high"]
-            if "values" in file:
-                return TableAdversary(*shared, file["values"], file["actions"])
-            actor, *critics = (
-                tuple(
-                    Layer(file[f"weight{index}_{depth}"], file[f"bias{index}_{depth}"], Activation(code))
-                    for depth, code in enumerate(codes)
-                )
-                for index, codes in enumerate(file["activations"].tolist())
+    with reading_arrays(path, "an adversary", FORMAT) as file:
+        shared = tuple(file["inputs"].tolist()), file["low"], file["high"]
+        if "values" in file:
+            return TableAdversary(*shared, file["values"], file["actions"])
+        actor, *critics = (
+            tuple(
+                Layer(file[f"weight{index}_{depth}"], file[f"bias{index}_{depth}"], Activation(code))
+                for depth, code in enumerate(codes)
             )
-            return NetworkAdversary(*shared, file["limits"], actor, tuple(critics), float(file["unit"]))
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise SafeRLError(f"{path} is not an adversary saved by saferl: {error}") from error
+            for index, codes in enumerate(file["activations"].tolist())
+        )
+        return NetworkAdversary(*shared, file["limits"], actor, tuple(critics), float(file["unit"]))

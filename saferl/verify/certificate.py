@@ -1,21 +1,18 @@
 """The file that a proof by `verifier=reach` leaves: its grid and its cells, and nothing that must be believed."""
 
 import hashlib
-import zipfile
-import zlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from saferl.core.array_file import reading_arrays, save_arrays
 from saferl.core.arrays import Floats, Ints
-from saferl.core.errors import SafeRLError, require
 from saferl.core.policy import Policy
 from saferl.verify.closure import Closure
 from saferl.verify.invariant import states_in_order
 
 FORMAT = 1
-_MAX_BYTES = 4 << 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,35 +46,19 @@ class Certificate:
         )  # fmt: skip
 
     def save(self, path: Path) -> None:
-        with path.open("wb") as file:
-            np.savez_compressed(
-                file, format=FORMAT, **{field.name: getattr(self, field.name) for field in fields(self)}
-            )
+        save_arrays(path, FORMAT, vars(self))
 
     @classmethod
     def load(cls, path: Path | str) -> "Certificate":
-        try:
-            with np.load(path, allow_pickle=False) as stored:
-                require(
-                    sum(entry.file_size for entry in stored.zip.infolist()) <= _MAX_BYTES,
-                    f"{path} unpacks to more than {_MAX_BYTES >> 30} GB, which no certificate does.",
-                )
-                require(
-                    int(stored["format"]) == FORMAT,
-                    f"{path} has format {stored['format']}, but this saferl reads format {FORMAT}. Upgrade saferl.",
-                )
-                parts, indices, modes, earliest, members = (
-                    stored[name].astype(np.int64, casting="safe")
-                    for name in ("parts", "indices", "modes", "earliest", "members")
-                )
-                return cls(
-                    str(stored["formula"]), str(stored["agent"]), stored["matrix"].astype(np.float64), parts,
-                    int(stored["patience"]), indices, modes, earliest, members,
-                )  # fmt: skip
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise SafeRLError(
-                f"{path} cannot be read as a certificate ({error}). Name a certificate.npz written by verifier=reach."
-            ) from error
+        with reading_arrays(path, "a certificate", FORMAT) as stored:
+            parts, indices, modes, earliest, members = (
+                stored[name].astype(np.int64, casting="safe")
+                for name in ("parts", "indices", "modes", "earliest", "members")
+            )
+            return cls(
+                str(stored["formula"]), str(stored["agent"]), stored["matrix"].astype(np.float64), parts,
+                int(stored["patience"]), indices, modes, earliest, members,
+            )  # fmt: skip
 
 
 def agent_digest(policy: Policy) -> str:

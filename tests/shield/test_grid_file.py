@@ -139,7 +139,7 @@ def test_a_truncated_file_is_refused(share, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, arrays: header.update(format=2), "has format 2"),
+        (lambda header, arrays: arrays.update(format=2), "has format 2"),
         (lambda header, arrays: arrays.update(winning=arrays["winning"][:9]), "do not fit"),
         (lambda header, arrays: arrays["winning"].fill(255), "does not keep"),
         (lambda header, arrays: arrays["winning"].fill(0), "does not keep"),

@@ -188,7 +188,7 @@ def test_the_checker_rejects_a_certificate_without_one_needed_cell(proof, tmp_pa
 def test_a_broken_certificate_gets_a_message(proof, tmp_path, size):
     loop, path, given = proof
     (tmp_path / "broken.npz").write_bytes(path.read_bytes()[:size])
-    with pytest.raises(SafeRLError, match="cannot be read as a certificate"):
+    with pytest.raises(SafeRLError, match="not a certificate saved by saferl"):
         recheck(loop, "G(abs(theta) < 0.2)", tmp_path / "broken.npz", **given)
 
 
