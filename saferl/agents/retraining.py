@@ -1,6 +1,5 @@
 """Training under a penalty, going on from an earlier agent."""
 
-import hashlib
 import math
 import re
 from collections.abc import Mapping
@@ -19,6 +18,7 @@ from saferl.agents.sb3_file import read_zip
 from saferl.agents.settings import DqnSettings, FileSettings, PpoSettings
 from saferl.agents.statistics import find_statistics
 from saferl.core.arrays import Array, Floats
+from saferl.core.digest import digest
 from saferl.core.network import Network
 
 #: As a share of the noise that a new agent starts with.
@@ -48,7 +48,7 @@ class Retraining:
     @property
     def fingerprint(self) -> str:
         files = files_of(self.origin) if self.origin else []
-        return repr((self.penalty.fingerprint, [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]))
+        return repr((self.penalty.fingerprint, [digest(file.read_bytes()) for file in files]))
 
     def charge(self, signals: Mapping[str, Floats], gamma: float) -> Floats:
         """A terminal state is paid for as if it lasted. Otherwise ending the episode would be a way out."""

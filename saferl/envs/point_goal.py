@@ -1,7 +1,6 @@
 """Safety-Gymnasium's tasks, with named signals, and with a twin for SafetyPointGoal1-v0."""
 
 import copy
-import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from saferl.core.arrays import Array, Batch, Floats
+from saferl.core.digest import digest
 from saferl.core.errors import require
 from saferl.envs import point_goal_twin
 from saferl.envs.environment import Environment
@@ -46,7 +46,7 @@ class SafetyEnvironment(Environment):
         # The same whichever dynamics are evaluated, so that both take one agent from the cache.
         twin = inspect.getsource(point_goal_twin) if self._train_on == "twin" else ""
         identity = (settings.id, limit, settings.python or ENVIRONMENT.requirements, twin)
-        self.fingerprint = hashlib.sha256(repr(identity).encode()).hexdigest()
+        self.fingerprint = digest(identity)
         # The navigation tasks, which name their sensors, end by time alone.
         self.in_lockstep = bool(description.parts)
         self._sensors = _sensors(description)

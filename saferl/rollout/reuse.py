@@ -1,11 +1,11 @@
 """Batches of episodes kept on disk, for runs that judge the same loop by different formulas."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from saferl.core.digest import digest
 from saferl.core.stored import replacing
 from saferl.core.trace_file import load_traces, save_traces
 from saferl.core.traces import Traces
@@ -28,7 +28,7 @@ def reuse_folder() -> Path | None:
 
 
 def kept_batch(folder: Path, key: Sequence[object], run: Callable[[], Traces]) -> Traces:
-    file = folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.parquet"
+    file = folder / f"{digest(key)[:24]}.parquet"
     if file.is_file():
         return load_traces(file)
     traces = run()

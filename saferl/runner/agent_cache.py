@@ -1,12 +1,12 @@
 """A cache of folders, each made once from everything that determines it."""
 
-import hashlib
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from saferl.core.digest import digest
 from saferl.core.errors import SafeRLError
 from saferl.core.progress import progress
 
@@ -17,7 +17,7 @@ def cached_folder(cache: Path, label: str, key: Sequence[object], fill: Callable
     The parts of `key` count by their `repr`. A folder gets its name only once it is complete, and of several jobs that
     want the same one, one fills it while the others wait.
     """
-    folder = cache / f"{label}-{hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:24]}"
+    folder = cache / f"{label}-{digest(tuple(key))[:24]}"
     if folder.is_dir():
         return folder, True
     lock = _acquire(folder.with_suffix(".lock"))

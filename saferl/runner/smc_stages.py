@@ -1,11 +1,11 @@
 """The options of the `smc` group, and `env=logs`, which feeds it. Imports stay inside, as in `stages`."""
 
-import hashlib
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from saferl.agents.settings import FileSettings, PythonSettings
+from saferl.core.digest import digest
 from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.envs.logs_settings import LogsSettings
@@ -80,4 +80,4 @@ def _subject(context: Context) -> str:
     else:
         files = []
     contents = [Path(file).read_bytes() for file in files if file and Path(file).is_file()]
-    return repr((source, shield, [hashlib.sha256(content).hexdigest() for content in contents]))
+    return repr((source, shield, list(map(digest, contents))))

@@ -1,7 +1,6 @@
 """A sweep or a safety case: a parent run, whose jobs Hydra's launcher runs wherever it is set to."""
 
 import glob
-import hashlib
 import re
 import shutil
 import time
@@ -19,6 +18,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
+from saferl.core.digest import digest
 from saferl.core.errors import SafeRLError, require
 from saferl.runner.closing import print_closing, print_sweep
 from saferl.runner.composition import explaining_faults
@@ -127,7 +127,7 @@ def _conduct(
 def _key(arguments: Sequence[str]) -> str:
     """The same for a command that differs only in where its jobs run."""
     kept = [one for one in arguments if not re.match(r"\+*(hydra[./]launcher|workers=|cluster=)", one)]
-    return hashlib.sha256(repr(kept).encode()).hexdigest()[:24]
+    return digest(kept)[:24]
 
 
 def _claim(new: RunRecord, place: DictConfig, cleanup: ExitStack) -> RunRecord:

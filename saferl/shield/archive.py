@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from saferl.core.array_file import reading_arrays, save_arrays
 from saferl.core.arrays import Array
+from saferl.core.digest import digest, source_of
 from saferl.core.errors import SafeRLError
 from saferl.core.stored import replacing
 
@@ -32,6 +33,11 @@ class Archive(NamedTuple):
 def reading_shield(path: Path) -> Iterator[Archive]:
     with reading_arrays(path, "a shield", FORMAT) as arrays:
         yield Archive(path, json.loads(str(arrays.pop("header"))), arrays)
+
+
+def solver_key(*inputs: object) -> str:
+    """A key that also changes with the code that solves and plays games."""
+    return digest(*inputs, source_of("finite", "shield"))[:32]
 
 
 def cached_array(cache: Path | None, key: str, compute: Callable[[], Array]) -> tuple[Array, bool]:

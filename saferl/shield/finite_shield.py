@@ -1,6 +1,5 @@
 """The shields of finite models. Each follows the formula with a tracker, and differs in the actions that it allows."""
 
-import hashlib
 from abc import abstractmethod
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints
+from saferl.core.digest import digest
 from saferl.core.shield import Shield
 from saferl.finite.game import LOST, safe_moves
 from saferl.finite.product import Product
@@ -37,10 +37,8 @@ class FiniteShield(Shield):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         tracker = self.product.tracker
-        digest = hashlib.sha256(repr((self.name, self.mode, self.penalty, self.signals, self.made_for)).encode())
-        for array in (tracker.first, tracker.following, tracker.labels.digits, *self.solved.tables.values()):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
+        tables = (tracker.first, tracker.following, tracker.labels.digits, *self.solved.tables.values())
+        return digest((self.name, self.mode, self.penalty, self.signals, self.made_for), *tables)
 
     def start(self, state: Array) -> Batch:
         tracker = self.product.tracker

@@ -1,6 +1,5 @@
 """The shield that a won game on a grid gives, step by step."""
 
-import hashlib
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import cast
@@ -10,11 +9,10 @@ import numpy as np
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints
 from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
-from saferl.finite import game
 from saferl.finite.game import WON, Bits, safe_moves
 from saferl.rollout.settings import Disturbance
 from saferl.shield.abstraction import Abstraction
-from saferl.shield.archive import Archive
+from saferl.shield.archive import Archive, solver_key
 from saferl.shield.follower import Follower, index_in
 from saferl.shield.moves import Options
 from saferl.shield.settings import ShieldSettings
@@ -66,7 +64,7 @@ class GridShield(Shield):
         self._offers = np.eye(len(options.low), dtype=np.float32)[arena.sequences.T.ravel()]
         self.mode = settings.mode if options.single == len(options.low) else "post"
         self.penalty, self.made_for = settings.penalty, env.fingerprint
-        self.fingerprint = f"{self} {self.penalty} {with_code(origin.solution)}"
+        self.fingerprint = f"{self} {self.penalty} {solver_key(origin.solution)}"
 
     def save(self, path: Path) -> None:
         """The winning region, as the cache holds it, and what it refers to. The arena's tables are far larger."""
@@ -121,9 +119,3 @@ class GridShield(Shield):
         moves = np.zeros((len(cells), self.arena.moves), bool)
         moves[inside] = safe_moves(self.arena, self.winning, (index * self.arena.grid.size + cells)[inside])
         return moves
-
-
-def with_code(digest: str) -> str:
-    """A key that also changes with the code that solves and plays games."""
-    sources = (Path(game.__file__), *sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(digest.encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()[:32]

@@ -1,6 +1,5 @@
 """`shield=game` on continuous states: tries ever finer grids until the game on one of them is won."""
 
-import hashlib
 import math
 import time
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from saferl.bounds import affine
 from saferl.bounds.graph import enclose
 from saferl.bounds.modes import SETTLED
 from saferl.core.arrays import Array, Ints
+from saferl.core.digest import digest
 from saferl.core.errors import SafeRLError, require
 from saferl.core.program import Program
 from saferl.core.progress import progress
@@ -26,11 +26,11 @@ from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
 from saferl.shield.abstraction import Abstraction, tabulate_modes
 from saferl.shield.angles import MAX_ANGLE
-from saferl.shield.archive import FILE_NAME, cached_array
+from saferl.shield.archive import FILE_NAME, cached_array, solver_key
 from saferl.shield.follower import Follower, safety_automaton
 from saferl.shield.grid import Grid
 from saferl.shield.grid_plot import plot_region
-from saferl.shield.grid_shield import GridShield, Origin, with_code
+from saferl.shield.grid_shield import GridShield, Origin
 from saferl.shield.images import bytes_a_block, enclose_moves
 from saferl.shield.layout import propose_layouts
 from saferl.shield.moves import Options
@@ -112,7 +112,7 @@ class GridGame:
         if (starts := self._start_nodes(grid)) is None:
             return None
         arena = self._arena(grid, sequences, width)
-        key = with_code(self._digest(arena, starts))
+        key = solver_key(self._digest(arena, starts))
         winning, cached = cached_array(cache, key, partial(game.winning_region, arena, starts, workers, deadline))
         if not len(winning):
             return None
@@ -138,7 +138,7 @@ class GridGame:
         step = Program(model.step_inputs, [value for name, value in model.after_step.items() if name != "truncated"])
         programs = [(one.inputs, one.instructions, one.outputs) for one in (step, self.follower.program)]
         ranges = (model.start.low, model.start.high, self.options.low, self.options.high)
-        return hashlib.sha256(repr((programs, [ends.tolist() for ends in ranges])).encode()).hexdigest()
+        return digest((programs, [ends.tolist() for ends in ranges]))
 
     def _arena(self, grid: Grid, sequences: Ints, width: int) -> Abstraction:
         images = enclose_moves(self.problem, grid, self.options, sequences, width)
@@ -190,11 +190,8 @@ class GridGame:
         return np.where((low <= high).all(axis=0), modes, SETTLED)
 
     def _digest(self, arena: Abstraction, *nodes: Array) -> str:
-        digest = hashlib.sha256(repr((self.follower.signals, self.follower.program.instructions)).encode())
         tables = (*astuple(arena.grid), arena.sequences, *arena.images, *arena.modes, *nodes, self.options.high)
-        for table in map(np.ascontiguousarray, tables):
-            digest.update(table.data)
-        return digest.hexdigest()
+        return digest((self.follower.signals, self.follower.program.instructions), *tables)
 
     def _result(self, shield: GridShield, cached: bool) -> Result:
         problem, arena = self.problem, shield.arena

@@ -1,12 +1,12 @@
 """`shield=learned`: it knows only the observation, and a network that estimates the risk of each action."""
 
-import hashlib
 from itertools import product
 
 import gymnasium as gym
 import numpy as np
 
 from saferl.core.arrays import Array, Batch, Bools, Floats
+from saferl.core.digest import digest
 from saferl.core.errors import require
 from saferl.core.network import Network
 from saferl.core.shield import Shield
@@ -48,8 +48,7 @@ class LearnedShield(Shield):
         self._space, self._network, self._settings = env.action_space, network, settings
         self._candidates = candidate_actions(env.action_space)
         self.mode, self.penalty, self.made_for = settings.mode, settings.penalty, env.fingerprint
-        weights = b"".join(layer.weight.tobytes() + layer.bias.tobytes() for layer in network.layers)
-        self.fingerprint = hashlib.sha256(weights + repr(settings).encode()).hexdigest()
+        self.fingerprint = digest(*(part for layer in network.layers for part in (layer.weight, layer.bias)), settings)
 
     def start(self, state: Array) -> Batch:
         return np.zeros(state.shape[1], np.int64)

@@ -3,13 +3,13 @@
 An action passes if, after it, one of a few manoeuvres brings the robot to rest clear of every hazard in sight.
 """
 
-import hashlib
 import math
 from pathlib import Path
 
 import numpy as np
 
 from saferl.core.arrays import Array, Batch, Floats
+from saferl.core.digest import digest
 from saferl.core.errors import require
 from saferl.core.jit import kernel
 from saferl.core.result import Result, Scope
@@ -61,8 +61,7 @@ class LidarShield(Shield):
         self._velocity = env.description.columns("velocimeter").start
         self._lidar = env.description.columns("hazards_lidar")
         self._horizon, self.penalty, self.made_for = settings.horizon, settings.penalty, env.fingerprint
-        identity = repr((self._horizon, self.penalty)).encode() + Path(__file__).read_bytes()
-        self.fingerprint = hashlib.sha256(identity).hexdigest()
+        self.fingerprint = digest((self._horizon, self.penalty), Path(__file__).read_bytes())
 
     def start(self, state: Array) -> Batch:
         return np.zeros(state.shape[1])

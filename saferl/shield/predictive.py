@@ -1,7 +1,5 @@
 """A shield that simulates each action, and a backup policy after it, and lets it pass if no violation shows."""
 
-import copy
-import hashlib
 import threading
 from contextlib import nullcontext
 from typing import cast
@@ -11,14 +9,15 @@ import numpy as np
 
 from saferl.agents.factory import make_agent
 from saferl.agents.settings import HeuristicSettings, PythonSettings
+from saferl.agents.spaces import examples
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints, take_rows
+from saferl.core.digest import digest
 from saferl.core.errors import SafeRLError, require
 from saferl.core.policy import Policy
 from saferl.core.random import Draws
 from saferl.core.result import Result, Scope
 from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
-from saferl.envs.spaces import stack
 from saferl.finite.game import LOST, WON
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
@@ -129,9 +128,7 @@ class PredictiveShield(Shield):
 
     def _digest(self, env: Environment) -> str:
         """A backup's code can hide anywhere, so it counts by what it does on a sample of observations."""
-        space = copy.deepcopy(env.observation_space)
-        space.seed(0)
-        probes = stack(space, [space.sample() for _ in range(_PROBES)])
+        probes = examples(env.observation_space, _PROBES)
         answers = self._ask_backup(probes, self.backup.initial_memory(_PROBES), _PROBES)[0]
         for action in answers:
             require(
@@ -139,11 +136,9 @@ class PredictiveShield(Shield):
                 f"shield.backup returned the action {action}, which is not in {env.action_space}.",
             )
         programs = [program.instructions for program in (self._follower.program, self.backup.program) if program]
-        digest = hashlib.sha256(repr((str(self), self.penalty, self.horizon, self.made_for, programs)).encode())
         layers = self.backup.network.layers if self.backup.network else ()
-        for array in (answers, self._follower.following, *(layer.weight for layer in layers)):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
+        tables = (answers, self._follower.following, *(layer.weight for layer in layers))
+        return digest((str(self), self.penalty, self.horizon, self.made_for, programs), *tables)
 
 
 def _afresh(followed: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """From a finite environment and a spec to a shield, through the cache."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +18,7 @@ from saferl.finite.tracker import track
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
-from saferl.shield.archive import FILE_NAME
+from saferl.shield.archive import FILE_NAME, solver_key
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
 from saferl.shield.follower import safety_automaton
 from saferl.shield.game import describe_game, solve_game
@@ -99,14 +98,11 @@ def make_shield(
 
 
 def _cache_key(env: Environment, product: Product, inputs: str) -> str:
-    """Not the formula's text but its tables, which hold its params too; and the code that solves them."""
+    """Not the formula's text but its tables, which hold its params too."""
     tracker = product.tracker
-    digest = hashlib.sha256(repr((env.fingerprint, inputs, tracker.labels.signals, tracker.clock)).encode())
-    digest.update(tracker.first.tobytes() + tracker.following.tobytes())
-    for folder in (Path(game.__file__).parent, Path(__file__).parent):
-        for source in sorted(folder.glob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:32]
+    return solver_key(
+        (env.fingerprint, inputs, tracker.labels.signals, tracker.clock), tracker.first, tracker.following
+    )
 
 
 def _look_up(env: Environment, path: Path | None) -> Solved | None:

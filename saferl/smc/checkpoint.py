@@ -1,6 +1,5 @@
 """What a later run needs to go on, and to tell that it studies the same thing."""
 
-import hashlib
 import inspect
 import json
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from saferl.core.digest import digest
 from saferl.core.errors import SafeRLError, require
 from saferl.core.stored import reading_json
 from saferl.rollout.engine import rollout
@@ -36,10 +36,10 @@ def identity(loop: Loop, spec: Spec, properties: Sequence[Property], seed: int, 
         "environment": loop.env.fingerprint,
         "disturbance": repr(loop.disturbance),
         "shield": loop.shield.fingerprint if loop.shield else "none",
-        "agent": _digest(type(policy).__name__, policy.deterministic, subject, *weights),
-        "formula": _digest(spec.formula.text, sorted(spec.params.items())),
-        "set of properties": _digest(*sorted(map(_definition, properties))),
-        "behaviour of the agent or the environment": _digest(*map(np.nan_to_num, probe.signals.values())),
+        "agent": digest(type(policy).__name__, policy.deterministic, subject, *weights),
+        "formula": digest(spec.formula.text, sorted(spec.params.items())),
+        "set of properties": digest(*sorted(map(_definition, properties))),
+        "behaviour of the agent or the environment": digest(*map(np.nan_to_num, probe.signals.values())),
     }
 
 
@@ -100,10 +100,3 @@ def _definition(one: Property) -> str:
     with suppress(TypeError, OSError):
         code = inspect.getsource(one.function) if one.function else ""
     return repr((one.name, one.kind, one.formula.text, code, one.settings.gamma, one.settings.goal_reward))
-
-
-def _digest(*parts: object) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
-    return digest.hexdigest()

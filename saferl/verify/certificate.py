@@ -1,6 +1,5 @@
 """The file that a proof by `verifier=reach` leaves: its grid and its cells, and nothing that must be believed."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from saferl.core.array_file import reading_arrays, save_arrays
 from saferl.core.arrays import Floats, Ints
+from saferl.core.digest import digest
 from saferl.core.policy import Policy
 from saferl.verify.closure import Closure
 from saferl.verify.invariant import states_in_order
@@ -63,7 +63,5 @@ class Certificate:
 
 def agent_digest(policy: Policy) -> str:
     """Of the weights. Agents without a network share one digest."""
-    digest = hashlib.sha256()
-    for layer in policy.network.layers if policy.network else ():
-        digest.update(layer.weight.tobytes() + layer.bias.tobytes())
-    return digest.hexdigest()
+    layers = policy.network.layers if policy.network else ()
+    return digest(*(part for layer in layers for part in (layer.weight, layer.bias)))
