@@ -11,7 +11,7 @@ from saferl.core import ops
 from saferl.core.arrays import Array, Floats, Floats32, Ints
 from saferl.core.errors import require
 from saferl.core.expr import Expr, var
-from saferl.core.network_kernel import forward
+from saferl.core.network_kernel import forward, pack
 from saferl.core.program import Program
 
 
@@ -134,7 +134,7 @@ class Network:
 
     @cached_property
     def _packed(self) -> tuple[Floats32, Ints]:
-        parameters = [part.ravel() for layer in self.layers for part in (layer.weight, layer.bias)]
+        parameters = [pack(layer.weight, layer.bias) for layer in self.layers]
         shapes = [(*layer.weight.shape, layer.activation) for layer in self.layers]
         return np.concatenate(parameters), np.array(shapes, np.int64)
 

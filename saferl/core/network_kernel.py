@@ -3,15 +3,25 @@
 from typing import Any
 
 import numpy as np
-from numba import float32
+from llvmlite import ir
+from numba import float32, void
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from saferl.core.arrays import Floats32, Ints
 from saferl.core.jit import kernel
 
-# Rows computed together. They lie side by side in memory, so vector instructions run across rows.
-_BLOCK = 128
+# A tile is so many neurons by so many items of the batch. Its sums fill eight vector registers.
+_NEURONS = 8
+_LANES = 16 if "+avx512f" in get_host_cpu_features() else 8
 _F = np.float32
+
+
+def pack(weight: Floats32, bias: Floats32) -> Floats32:
+    """A layer in the order in which `forward` reads it: for each tile its biases, then its weights input by input."""
+    table = np.pad(np.column_stack([bias, weight]), ((0, -len(bias) % _NEURONS), (0, 0)))
+    return table.reshape(-1, _NEURONS, table.shape[1]).transpose(0, 2, 1).ravel()
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -37,38 +47,57 @@ def _tanh(x: np.float32) -> np.float32:
     return x if x != x else min(max(value, _F(-1)), _F(1))
 
 
-@kernel
-def _add_products(weight: Floats32, x: Floats32, y: Floats32, lanes: int) -> None:
-    """`y += weight @ x`. Two outputs take four inputs at a time, which saves most loads and stores."""
-    outputs, inputs = weight.shape
-    blocked = inputs - inputs % 4
-    for j in range(0, outputs - 1, 2):
-        y0, y1 = y[j], y[j + 1]
-        for i in range(0, blocked, 4):
-            x0, x1, x2, x3 = x[i], x[i + 1], x[i + 2], x[i + 3]
-            a0, a1, a2, a3 = weight[j, i], weight[j, i + 1], weight[j, i + 2], weight[j, i + 3]
-            b0, b1, b2, b3 = weight[j + 1, i], weight[j + 1, i + 1], weight[j + 1, i + 2], weight[j + 1, i + 3]
-            for lane in range(lanes):
-                v0, v1, v2, v3 = x0[lane], x1[lane], x2[lane], x3[lane]
-                y0[lane] = _fma(a3, v3, _fma(a2, v2, _fma(a1, v1, _fma(a0, v0, y0[lane]))))
-                y1[lane] = _fma(b3, v3, _fma(b2, v2, _fma(b1, v1, _fma(b0, v0, y1[lane]))))
-    for j in range(outputs):
-        for i in range(blocked if j < outputs - outputs % 2 else 0, inputs):
-            for lane in range(lanes):
-                y[j, lane] = _fma(weight[j, i], x[i, lane], y[j, lane])
+@intrinsic  # type: ignore[untyped-decorator]
+def _tile(typing_context: Any, parameters: Any, offset: Any, x: Any, inputs: Any, y: Any, neuron: Any) -> Any:
+    """`y[neuron + j] = bias[j] + weight[j] @ x[:inputs]` for one packed tile.
+
+    Spelled out in vector instructions, since numba's own loops store every partial sum and take twice as long.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), _LANES)
+        fused = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{_LANES}f32"
+        )
+        packed, source, target = (
+            context.make_array(signature.args[at])(context, builder, args[at]).data for at in (0, 2, 4)
+        )
+        packed, integer = builder.gep(packed, [args[1]]), args[1].type
+
+        def repeated(pointer: Any, index: int) -> Any:
+            first = builder.insert_element(
+                vector(None), builder.load(builder.gep(pointer, [integer(index)])), integer(0)
+            )
+            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
+
+        def row(pointer: Any, index: Any) -> Any:
+            return builder.bitcast(builder.gep(pointer, [builder.mul(index, integer(_LANES))]), vector.as_pointer())
+
+        sums = [cgutils.alloca_once_value(builder, repeated(packed, j)) for j in range(_NEURONS)]
+        with cgutils.for_range(builder, args[3]) as loop:
+            values = builder.load(row(source, loop.index), align=4)
+            weights = builder.gep(packed, [builder.mul(loop.index, integer(_NEURONS))])
+            for j, total in enumerate(sums):
+                builder.store(
+                    builder.call(fused, [repeated(weights, _NEURONS + j), values, builder.load(total)]), total
+                )
+        for j, total in enumerate(sums):
+            builder.store(builder.load(total), row(target, builder.add(args[5], integer(j))), align=4)
+
+    return void(parameters, offset, x, inputs, y, neuron), generate
 
 
 @kernel
-def _activate(activation: int, values: Floats32, lanes: int) -> None:
+def _activate(activation: int, values: Floats32, count: int) -> None:
     if activation == 1:
-        for lane in range(lanes):
-            values[lane] = _F(0) if values[lane] < 0 else values[lane]
+        for at in range(count):
+            values[at] = _F(0) if values[at] < 0 else values[at]
     elif activation == 2:
-        for lane in range(lanes):
-            values[lane] = _tanh(values[lane])
+        for at in range(count):
+            values[at] = _tanh(values[at])
     elif activation == 3:
-        for lane in range(lanes):
-            values[lane] = _fma(_tanh(values[lane] * _F(0.5)), _F(0.5), _F(0.5))
+        for at in range(count):
+            values[at] = _fma(_tanh(values[at] * _F(0.5)), _F(0.5), _F(0.5))
 
 
 @kernel
@@ -76,26 +105,24 @@ def forward(parameters: Floats32, shapes: Ints, inputs: Floats32, out: Floats32)
     """`shapes` has one row (outputs, inputs, activation) a layer; `inputs` and `out` have one column an item."""
     width = len(inputs)
     for layer in range(len(shapes)):
-        width = max(width, shapes[layer, 0])
-    x, y = np.empty((width, _BLOCK), np.float32), np.empty((width, _BLOCK), np.float32)
-    for first in range(0, inputs.shape[1], _BLOCK):
-        lanes = min(_BLOCK, inputs.shape[1] - first)
+        width = max(width, shapes[layer, 0] + _NEURONS)
+    buffer = np.zeros((2 * width + 1) * _LANES, np.float32)
+    # No row of lanes then straddles two cache lines.
+    aligned = buffer[-np.int64(buffer.ctypes.data) // 4 % _LANES :]
+    x, y = aligned[: width * _LANES], aligned[width * _LANES :]
+    for first in range(0, inputs.shape[1], _LANES):
+        lanes = min(_LANES, inputs.shape[1] - first)
         for i in range(len(inputs)):
             for lane in range(lanes):
-                x[i, lane] = inputs[i, first + lane]
+                x[i * _LANES + lane] = inputs[i, first + lane]
         offset = 0
         for layer in range(len(shapes)):
             rows, columns = shapes[layer, 0], shapes[layer, 1]
-            weight = parameters[offset : offset + rows * columns].reshape(rows, columns)
-            offset += rows * columns
-            for j in range(rows):
-                for lane in range(lanes):
-                    y[j, lane] = parameters[offset + j]
-            offset += rows
-            _add_products(weight, x, y, lanes)
-            for j in range(rows):
-                _activate(shapes[layer, 2], y[j], lanes)
+            for neuron in range(0, rows, _NEURONS):
+                _tile(parameters, offset, x, columns, y, neuron)
+                offset += _NEURONS * (columns + 1)
+            _activate(shapes[layer, 2], y, rows * _LANES)
             x, y = y, x
         for j in range(len(out)):
             for lane in range(lanes):
-                out[j, first + lane] = x[j, lane]
+                out[j, first + lane] = x[j * _LANES + lane]
