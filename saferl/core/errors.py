@@ -25,3 +25,15 @@ def require(condition: bool, message: str) -> None:
     """Refuse a setting unless `condition` holds."""
     if not condition:
         raise SafeRLError(message)
+
+
+def explain_system_fault(error: OSError | MemoryError) -> str:
+    if isinstance(error, MemoryError):
+        return (
+            f"The run needs more memory than it may use. {error}".strip(". ")
+            + ". Lower the episodes, horizons, grids or networks that you set, or workers."
+        )
+    return (
+        f"Cannot read or write {error.filename or 'a file'}: {error.strerror or error}. Check the path, its "
+        "permissions and the free space. hydra.run.dir, hydra.sweep.dir and cache choose where saferl writes."
+    )

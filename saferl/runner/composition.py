@@ -5,10 +5,9 @@ That object is not public, which is why the dependency stays within one minor ve
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import yaml
 from hydra import version
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
@@ -18,12 +17,14 @@ from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import open_dict
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
-from saferl.core.errors import SafeRLError, did_you_mean, require
+from saferl.core.errors import SafeRLError, did_you_mean, explain_system_fault
 from saferl.runner.options import CONF
 from saferl.runner.overrides import normalise
 from saferl.runner.schema import register_schemas
 from saferl.runner.settings import Experiment
+from saferl.runner.user_files import source_for
 from saferl.runner.validation import to_experiment
 
 PRIMARY = "config"
@@ -47,8 +48,7 @@ def open_hydra(config_dirs: Sequence[Path]) -> Iterator[Hydra]:
     search_path = create_config_search_path(str(CONF))
     for folder in config_dirs:
         if folder.resolve() != CONF:
-            _check_user_files(folder)
-            search_path.prepend("command-line", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
+            search_path.prepend("command-line", source_for(folder), SearchPathQuery(provider="schema"))
     hydra = Hydra.create_main_hydra2("saferl", search_path)
     try:
         with explaining_faults():
@@ -63,9 +63,9 @@ def explaining_faults() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         raise SafeRLError(_explain_missing(error)) from error
-    except yaml.YAMLError as error:
-        raise SafeRLError(f"A settings file is not valid YAML. Put any formula in it in quotes.\n{error}") from error
-    except (HydraException, OmegaConfBaseException, OSError, ValueError, RecursionError) as error:
+    except (OSError, MemoryError) as error:
+        raise SafeRLError(explain_system_fault(error)) from error
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError, RecursionError) as error:
         cause = str(error.__cause__ or "").partition("\n")[0]
         raise SafeRLError(f"Cannot set up the run. {error} {cause}".strip()) from error
 
@@ -87,26 +87,3 @@ def _explain_missing(error: MissingConfigException) -> str:
     if group and error.options:
         return f"{group} has no option '{name}'. {did_you_mean(name, error.options)}"
     return f"There is no settings file {error.missing_cfg_file}.yaml. Name its folder with --config-dir."
-
-
-def _check_user_files(folder: Path) -> None:
-    """Refuses the files that Hydra or YAML would misread without a word."""
-    require(folder.is_dir(), f"There is no folder {folder.resolve()} to read settings from.")
-    for file in sorted([*folder.glob("*.yaml"), *folder.glob("*/*.yaml"), *folder.glob("*/*/*.yaml")]):
-        name = file.relative_to(folder)
-        require(
-            not (CONF / name).exists(),
-            f"{file} has the name of one of saferl's own files, so Hydra would ignore it. Rename it. "
-            f"To build on saferl's file, begin yours with 'defaults: [{name.stem}, _self_]'.",
-        )
-        # Hydra reports a file that cannot be read, if it turns out to be used.
-        with suppress(yaml.YAMLError, UnicodeDecodeError, OSError):
-            text = file.read_text(encoding="utf-8")
-            require(
-                not (text.startswith("\ufeff") and "@package" in text),
-                f"{file} begins with a byte-order mark, which hides its @package line. Save it as UTF-8 without one.",
-            )
-            for event in yaml.parse(text):
-                if isinstance(event, yaml.ScalarEvent) and event.tag == "!":
-                    line = event.start_mark.line + 1  # type: ignore[union-attr]
-                    raise SafeRLError(f'{file}, line {line}: YAML drops an unquoted "!". Write "! {event.value}".')

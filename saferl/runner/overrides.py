@@ -1,5 +1,6 @@
 """From arguments as users type them to overrides as Hydra reads them."""
 
+import os
 import re
 from collections.abc import Callable
 from itertools import accumulate, pairwise
@@ -18,6 +19,9 @@ MAX_NESTING = 20
 def normalise(argument: str, is_group: Callable[[str], bool], *, sweep: bool) -> str:
     """Quotes what Hydra's grammar would trip over, and lets every key through to be judged by `validation`."""
     require(len(argument) <= MAX_ARGUMENT_LENGTH, f"An argument has more than {MAX_ARGUMENT_LENGTH:,} characters.")
+    require(
+        not re.search("[\ud800-\udfff]", argument), f"The argument {argument!a} is not UTF-8. Rename the file it names."
+    )
     if argument.startswith("~") and _parses(argument):
         return argument
     left, equals, value = argument.partition("=")
@@ -34,7 +38,7 @@ def normalise(argument: str, is_group: Callable[[str], bool], *, sweep: bool) ->
         value = str(Path(value).expanduser())
     if re.fullmatch(r"spec\.(formula|extra\..+)", key) and not value.startswith(("'", '"')) and value != "null":
         value = ",".join(map(quoted, _alternatives(value) if sweep else [value]))
-    elif not value.startswith(("'", '"', "[", "{")) and not _parses(f"key={value}"):
+    elif _is_one_path(key, value) or not (value.startswith(("'", '"', "[", "{")) or _parses(f"key={value}")):
         value = quoted(value)
     if not value.startswith(("'", '"')):
         require(max(_depths(value), default=0) <= MAX_NESTING, f"{key} is nested more than {MAX_NESTING} deep.")
@@ -45,6 +49,14 @@ def normalise(argument: str, is_group: Callable[[str], bool], *, sweep: bool) ->
         )
     # Without ++, OmegaConf's struct mode would refuse new entries of free-form mappings such as env.kwargs.
     return f"{left if key.startswith('hydra.') else f'++{key}'}={value}"
+
+
+def _is_one_path(key: str, value: str) -> bool:
+    """Whether the commas and brackets in it belong to a name, and are no sweep or list."""
+    if value.startswith(("'", '"')) or not re.search(r"[,\[{]", value):
+        return False
+    # Unlike Path.exists, this does not raise for a value that is too long for a name.
+    return key in ("hydra.run.dir", "hydra.sweep.dir") or os.path.lexists(re.sub(r"(?<=\.py):\w+$", "", value))
 
 
 def _parses(override: str) -> bool:

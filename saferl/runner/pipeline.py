@@ -4,12 +4,12 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from saferl.core.errors import SafeRLError
+from saferl.core.errors import SafeRLError, explain_system_fault
 from saferl.core.progress import progress
 from saferl.rollout.cluster import check_cluster, on_cluster
 from saferl.runner.context import Context
@@ -73,7 +73,11 @@ def recording_faults(record: RunRecord, folder: RunFolder) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         record.status, record.exit_status = Status.FAILED, ExitStatus.FAILED
         record.error = f"{type(error).__name__}: {error} (the traceback is in {record.folder / LOG})"
-        folder.log(traceback.format_exc())
+        if isinstance(error, OSError | MemoryError):
+            record.error = explain_system_fault(error)
+        # The folder itself may be what failed.
+        with suppress(OSError):
+            folder.log(traceback.format_exc())
 
 
 def _prepare(context: Context, tracker: Tracker, parent: Parent | None) -> None:

@@ -76,7 +76,8 @@ def _section(node: object, name: str) -> Node:
     if node is None:
         return {}
     if not isinstance(node, dict):
-        raise SafeRLError(f"{name} holds keys, so it cannot be {node!r}. Write {name}.KEY=VALUE.")
+        choice = f" A file chooses an option with 'defaults: [override /{name}: {node}]'." * (CONF / name).is_dir()
+        raise SafeRLError(f"{name} holds keys, so it cannot be {node!r}. Write {name}.KEY=VALUE.{choice}")
     return {key: value for key, value in node.items() if value != REQUIRED}
 
 
@@ -107,7 +108,9 @@ def _keys(settings: type) -> list[str]:
 
 def _check_keys(node: Node, prefix: str, known: Iterable[str]) -> None:
     for key in node:
-        require(key in known, f"There is no key {prefix}{key}. {did_you_mean(str(key), known)}")
+        if key not in known:
+            nested = "In a file, write each part of a dotted key on its own line, indented." * ("." in str(key))
+            raise SafeRLError(f"There is no key {prefix}{key}. {nested or did_you_mean(str(key), known)}")
 
 
 def _convert(settings: type[Settings], node: Node, prefix: str) -> Settings:

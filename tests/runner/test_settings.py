@@ -125,11 +125,12 @@ def test_a_path_may_hold_what_hydras_grammar_forbids():
         ("monitor.episodes=0", "monitor.episodes must be at least 1"),
         ("seed=1,2", "--multirun"),
         ("seed=${nowhere}", "seed: Interpolation key 'nowhere' not found"),
+        ("agent=file agent.path=\udce9.zip", "is not UTF-8"),
         ("cartpole", "Write KEY=VALUE"),
         ("verifier=smt verifier.center=[0,1", "Close every quote and bracket"),
         ("verifier=smt verifier.center=" + "[" * 500, "nested more than 20 deep"),
     ],
-    ids=lambda value: value[:40],
+    ids=lambda value: ascii(value[:40]),
 )
 def test_bad_settings_get_one_plain_message(arguments, message):
     with pytest.raises(SafeRLError, match=re.escape(message)):
@@ -138,7 +139,7 @@ def test_bad_settings_get_one_plain_message(arguments, message):
 
 def user_folder(tmp_path, name, text):
     (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text(text, encoding="utf-8")
+    (tmp_path / name).write_text(text, encoding="utf-8", errors="surrogateescape")
     return [tmp_path]
 
 
@@ -149,12 +150,26 @@ def test_a_users_option_builds_on_a_shipped_one(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "top", ["", "# @package _global_", *(f"{one}# @package _global_" for one in ("\ufeff", "---\n", "# @author A B\n"))]
+)
+def test_an_experiment_is_global_however_its_file_begins(tmp_path, top):
+    user_folder(tmp_path, "unrelated.yaml", "formula: ! bad")
+    folders = user_folder(tmp_path, "experiment/mine.yaml", f"{top}\nseed: 3")
+    assert compose(["experiment=mine"], config_dirs=folders).run.seed == 3
+
+
+@pytest.mark.parametrize(
     ("name", "text", "message"),
     [
         ("spec/cartpole.yaml", "formula: G(x < 1)", "Hydra would ignore it"),
         ("spec/mine.yaml", "\nformula: ! F(x > 1)", 'line 2: YAML drops an unquoted "!"'),
         ("spec/mine.yaml", "formula: !terminated", "Put any formula in it in quotes"),
-        ("spec/mine.yaml", "\ufeff# @package _global_\nseed: 1", "byte-order mark"),
+        ("spec/mine.yaml", "formula: G(x < 1)\nparams: {x_max: 010}", "line 2: YAML takes a leading zero"),
+        ("spec/mine.yaml", "formula: G(x < 1) # \udce9", "mine.yaml is not UTF-8"),
+        ("spec/mine.yaml", "formula: &a [*a]", "with its aliases written out"),
+        ("spec/mine.yaml", "# @package _global_\nspec.formula: G(x < 1)", "each part of a dotted key"),
+        ("spec/mine.yaml", "# @package _global_\nagent: ppo", "defaults: [override /agent: ppo]"),
+        ("spec/mine.yml", "formula: G(x < 1)", "only files that end in .yaml"),
     ],
 )
 def test_files_that_would_be_misread_are_refused(tmp_path, name, text, message):
