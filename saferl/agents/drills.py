@@ -12,12 +12,7 @@ from saferl.envs.model import ModelGraph
 
 
 def drill_box(model: ModelGraph, ranges: Mapping[str, tuple[float, float]]) -> Box:
-    """The model's start box with the given ranges in place of its own."""
-    low, high = model.start.low.copy(), model.start.high.copy()
-    for name, ends in ranges.items():
-        index = model.index(name, "agent.starts")
-        low[index], high[index] = ends
-    return Box(low, high)
+    return model.with_ranges(model.start, ranges, "agent.starts")
 
 
 class Drill(gym.Wrapper[Any, Any, Any, Any]):

@@ -40,6 +40,14 @@ def read_graph(path: Path) -> onnx.ModelProto:
     return model
 
 
+def open_session(content: bytes) -> Any:
+    """On one thread, and silent: a fault comes as an exception."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
 def load_onnx(task: Task, path: Path, statistics_path: Path | None, settings: FileSettings) -> Policy:
     model = read_graph(path)
     black_box = OnnxPolicy(path.name, model, task, read_statistics(statistics_path, task.observation_space), settings)
@@ -121,10 +129,7 @@ class OnnxPolicy(Policy):
 
     @cached_property
     def _session(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        return onnxruntime.InferenceSession(self._content, options, providers=["CPUExecutionProvider"])
+        return open_session(self._content)
 
     def _feed(self, row: Any) -> dict[str, Array]:
         return {

@@ -60,8 +60,7 @@ class QLearning:
             env.check_shield(shield)
         self._env, self._settings, self._seed, self._shield = env, settings, seed, shield
         self._learner = Learner(env, settings)
-        fast = env.is_compiled(["reward"])
-        recorded = [name for name in env.default_signals if not fast or env.is_compiled([name])]
+        recorded = env.signals_beside(["reward"])
         self._signals = list(dict.fromkeys(["reward", "terminated", *recorded, *(shield.signals if shield else ())]))
         self._frames: list[tuple[Ints, Floats]] = []
         self.steps = 0

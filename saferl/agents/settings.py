@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from saferl.core.errors import require
+from saferl.core.ranges import at_least, between
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,15 @@ class TrainingSettings:
     drill_steps: int = 100
 
     def __post_init__(self) -> None:
-        _check_counts(self, "steps", "batch_size", "envs", "eval_every", "drill_steps")
+        at_least(
+            self, "agent", 1, "steps", "batch_size", "envs", "eval_every", "eval_episodes", "drill_steps", "hidden"
+        )
         require(
             all(-math.inf < low <= high < math.inf for low, high in self.starts.values()),
             "Each range in agent.starts must be [low, high], both finite, with low <= high.",
         )
-        _check_fractions(self, "gamma")
+        between(self, "agent", 0, 1, "gamma")
         require(0 < self.learning_rate < math.inf, "agent.learning_rate must be positive.")
-        require(all(width >= 1 for width in self.hidden), "Each width in agent.hidden must be at least 1.")
-        require(self.eval_episodes is None or self.eval_episodes >= 1, "agent.eval_episodes must be at least 1.")
 
 
 @dataclass(frozen=True)
@@ -71,17 +72,10 @@ class DqnSettings(TrainingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_counts(
-            self,
-            "buffer_size",
-            "n_steps",
-            "train_freq",
-            "gradient_steps",
-            "target_update_interval",
-            "exploration_steps",
-        )
-        _check_fractions(self, "final_epsilon")
-        require(self.learning_starts >= 0, "agent.learning_starts must not be negative.")
+        at_least(self, "agent", 1, "buffer_size", "n_steps", "train_freq", "gradient_steps")
+        at_least(self, "agent", 1, "target_update_interval", "exploration_steps")
+        between(self, "agent", 0, 1, "final_epsilon")
+        at_least(self, "agent", 0, "learning_starts")
 
 
 @dataclass(frozen=True)
@@ -102,9 +96,9 @@ class PpoSettings(TrainingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_counts(self, "n_steps", "n_epochs")
-        require(abs(self.log_std_init) <= 10, "agent.log_std_init must lie between -10 and 10.")
-        _check_fractions(self, "gae_lambda", "clip_range", "ent_coef")
+        at_least(self, "agent", 1, "n_steps", "n_epochs")
+        between(self, "agent", -10, 10, "log_std_init")
+        between(self, "agent", 0, 1, "gae_lambda", "clip_range", "ent_coef")
         require(
             min(self.batch_size, self.n_steps * self.envs) >= 2,
             "agent.batch_size, and agent.n_steps times agent.envs, must be at least 2.",
@@ -126,9 +120,8 @@ class PpoLagrangianSettings(PpoSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_fractions(self, "cost_aim")
-        for key in ("cost_limit", "kp", "ki", "kd"):
-            require(0 <= getattr(self, key) < math.inf, f"agent.{key} must be finite and not negative.")
+        between(self, "agent", 0, 1, "cost_aim")
+        at_least(self, "agent", 0, "cost_limit", "kp", "ki", "kd")
 
 
 @dataclass(frozen=True)
@@ -151,9 +144,8 @@ class QLearningSettings:
     envs: int = 64
 
     def __post_init__(self) -> None:
-        _check_counts(self, "episodes", "envs")
-        _check_fractions(self, "learning_rate", "gamma", "epsilon_decay", "final_epsilon")
-        require(self.steps is None or self.steps >= 1, "agent.steps must be at least 1.")
+        at_least(self, "agent", 1, "episodes", "steps", "envs")
+        between(self, "agent", 0, 1, "learning_rate", "gamma", "epsilon_decay", "final_epsilon")
         require(self.sees in ("cell", "guards"), "agent.sees must be cell or guards.")
 
 
@@ -191,13 +183,3 @@ class PythonSettings:
 UntrainedSettings: TypeAlias = HeuristicSettings | RandomSettings | FileSettings | PythonSettings
 TrainedSettings: TypeAlias = DqnSettings | PpoSettings | QLearningSettings
 AgentSettings: TypeAlias = TrainedSettings | UntrainedSettings
-
-
-def _check_counts(settings: object, *keys: str) -> None:
-    for key in keys:
-        require(getattr(settings, key) >= 1, f"agent.{key} must be at least 1.")
-
-
-def _check_fractions(settings: object, *keys: str) -> None:
-    for key in keys:
-        require(0 <= getattr(settings, key) <= 1, f"agent.{key} must lie between 0 and 1.")

@@ -119,6 +119,11 @@ class Environment:
         hidden = set(self.observation_names)
         return tuple(name for name in self.signals if name not in hidden)
 
+    def signals_beside(self, needed: Iterable[str]) -> list[str]:
+        """The default signals, without any that alone would force the slow, real environment on these."""
+        fast = self.is_compiled(needed)
+        return [name for name in self.default_signals if not fast or self.is_compiled([name])]
+
     def check_signals(self, names: Iterable[str]) -> None:
         for name in sorted(set(names).difference(self.signals)):
             advice = (

@@ -113,6 +113,14 @@ class ModelGraph:
         )
         return self.state_names.index(name)
 
+    def with_ranges(self, box: Box, ranges: Ranges, setting: str) -> Box:
+        """`box` with the ranges that the user gave in `setting` in place of its own."""
+        low, high = box.low.copy(), box.high.copy()
+        for name, ends in ranges.items():
+            index = self.index(name, setting)
+            low[index], high[index] = ends
+        return Box(low, high)
+
 
 def trace_model(
     model: Model,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from saferl.core.errors import require
+from saferl.core.ranges import at_least
 from saferl.envs.point_goal_settings import PointGoalSettings
 
 MAX_MAP_SIDE = 128
@@ -63,8 +64,7 @@ class GridworldSettings:
     def __post_init__(self) -> None:
         _check_time_limit(self.max_steps)
         require(2 <= self.size <= MAX_MAP_SIDE, f"env.size must be between 2 and {MAX_MAP_SIDE}.")
-        for key in ("vision", "walls", "guards", "goals", "seed"):
-            require(getattr(self, key) >= 0, f"env.{key} must not be negative.")
+        at_least(self, "env", 0, "vision", "walls", "guards", "goals", "seed")
         for key in ("size", "walls", "guards", "goals", "seed"):
             require(
                 self.map == "generated" or getattr(self, key) == getattr(GridworldSettings, key),

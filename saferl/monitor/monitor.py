@@ -85,12 +85,8 @@ def monitor_traces(traces: Traces, spec: Spec, scope: Scope, settings: MonitorSe
 
 
 def _recorded_signals(env: Environment, spec: Spec) -> list[str]:
-    """Everything, unless an entry of `info` that nothing needs would force the slow, real environment."""
     needed = [*sorted(spec.signals), *(name for name in SUMS.values() if name in env.signals)]
-    fast = env.is_compiled(needed)
-    return list(
-        dict.fromkeys([*(name for name in env.default_signals if not fast or env.is_compiled([name])), *needed])
-    )
+    return list(dict.fromkeys([*env.signals_beside(needed), *needed]))
 
 
 def _run(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from saferl.core.errors import require
+from saferl.core.ranges import at_least
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,6 @@ class MonitorSettings:
     compare: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        require(self.episodes >= 1, "monitor.episodes must be at least 1.")
+        at_least(self, "monitor", 1, "episodes", "counterexamples")
         require(len(self.compare) <= 5, "monitor.compare takes at most 5 agents.")
-        require(self.max_traces >= 0, "monitor.max_traces must not be negative.")
-        require(self.counterexamples >= 1, "monitor.counterexamples must be at least 1.")
+        at_least(self, "monitor", 0, "max_traces")

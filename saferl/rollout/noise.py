@@ -49,10 +49,8 @@ class Noise:
             reach = model.start.radius * (disturbance.start_scale - 1)
             low = model.start.low - reach
             high = np.maximum(model.start.high + reach, low)
-            for name, ends in disturbance.start.items():
-                index = model.index(name, "disturbance.start")
-                low[index], high[index] = ends
-            self.start_box, self._draws_starts = Box(low, high), True
+            self.start_box = model.with_ranges(Box(low, high), disturbance.start, "disturbance.start")
+            self._draws_starts = True
 
     @property
     def every_step(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from saferl.core.errors import require
+from saferl.core.ranges import at_least
 from saferl.rollout.settings import Disturbance
 from saferl.spec.settings import SpecSettings
 
@@ -56,8 +57,7 @@ class ComparisonSettings:
     window: int = 100
 
     def __post_init__(self) -> None:
-        require(self.episodes is None or self.episodes >= 1, "comparison.episodes must be at least 1.")
-        require(self.window >= 1, "comparison.window must be at least 1.")
+        at_least(self, "comparison", 1, "episodes", "window")
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from saferl.core.errors import require
+from saferl.core.ranges import at_least, between
 
 #: One number for every component, or one for each.
 Each: TypeAlias = float | tuple[float, ...]
 Counts: TypeAlias = int | tuple[int, ...]
-
-
-def _at_least(settings: object, least: float, *keys: str, prefix: str = "stress") -> None:
-    for key in keys:
-        value = getattr(settings, key)
-        values = () if value is None else value if isinstance(value, tuple) else (value,)
-        require(
-            all(least <= one < math.inf for one in values), f"{prefix}.{key} must be finite and at least {least:g}."
-        )
-
-
-def _shares(settings: object, *keys: str) -> None:
-    for key in keys:
-        require(0 <= getattr(settings, key) <= 1, f"stress.{key} must be from 0 to 1.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +30,7 @@ class RewardSettings:
 
     def __post_init__(self) -> None:
         keys = ("event_bonus", "likelihood_weight", "event_weight", "heuristic_weight")
-        _at_least(self, 0, *keys, prefix="stress.reward")
+        at_least(self, "stress.reward", 0, *keys)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +52,8 @@ class ValueSettings:
 
     def __post_init__(self) -> None:
         require(self.bounds[0] <= self.bounds[1], "stress.value.low must be a number, and at most stress.value.high.")
-        require(1e-6 <= self.tolerance <= 1, "stress.value.tolerance must be from 1e-6 to 1.")
-        _at_least(self, 1, "max_cells", prefix="stress.value")
+        between(self, "stress.value", 1e-6, 1, "tolerance")
+        at_least(self, "stress.value", 1, "max_cells")
         for name, (low, high) in self.axes.items():
             require(-math.inf < low < high < math.inf, f"stress.value.axes.{name} must be [low, high], low < high.")
         for name in self.directions:
@@ -100,8 +87,8 @@ class StressSettings:
     reward: RewardSettings = field(default_factory=RewardSettings)
 
     def __post_init__(self) -> None:
-        _at_least(self, 1, "episodes", "top_k", "horizon", "baseline")
-        _at_least(self, 0, "distinct")
+        at_least(self, "stress", 1, "episodes", "top_k", "horizon", "baseline")
+        at_least(self, "stress", 0, "distinct")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +105,8 @@ class CemSettings(StressSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self, 10, "population")
-        _shares(self, "elite")
+        at_least(self, "stress", 10, "population")
+        between(self, "stress", 0, 1, "elite")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,8 +121,8 @@ class MctsSettings(StressSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self, 0, "k", "c")
-        _shares(self, "alpha", "reuse")
+        at_least(self, "stress", 0, "k", "c")
+        between(self, "stress", 0, 1, "alpha", "reuse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,8 +136,8 @@ class GlobalSettings(StressSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self, 1, "test_episodes")
-        _at_least(self, -40, "act_mins", "act_maxs")
+        at_least(self, "stress", 1, "test_episodes")
+        at_least(self, "stress", -40, "act_mins", "act_maxs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,8 +154,8 @@ class QLearningSettings(GlobalSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self, 1, "state_divs", "act_divs")
-        _shares(self, "alpha", "gamma", "eps")
+        at_least(self, "stress", 1, "state_divs", "act_divs")
+        between(self, "stress", 0, 1, "alpha", "gamma", "eps")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,9 +190,9 @@ class SacSettings(GlobalSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         counts = ("steps", "max_buffer_size", "hidden_sizes", "num_q", "batch_size", "update_every", "save_every")
-        _at_least(self, 1, *counts, "num_batches")
-        _at_least(self, 0, "learning_rate", "start_steps", "update_after", "max_saved")
-        _shares(self, "gamma", "polyak")
+        at_least(self, "stress", 1, *counts, "num_batches")
+        at_least(self, "stress", 0, "learning_rate", "start_steps", "update_after", "max_saved")
+        between(self, "stress", 0, 1, "gamma", "polyak")
 
 
 @dataclass(frozen=True, kw_only=True)

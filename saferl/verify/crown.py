@@ -1,6 +1,5 @@
 """`verifier=crown`: certifies boxes over a horizon with linear bounds on the network, and finds the largest."""
 
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,7 +10,6 @@ from saferl.bounds.crown import Crown
 from saferl.bounds.linear import LinearBounds
 from saferl.bounds.lirpa import Lirpa, start_worker
 from saferl.core.device import choose_device
-from saferl.core.errors import require
 from saferl.core.result import Result, Verdict
 from saferl.envs.environment import Environment
 from saferl.rollout.loop import Loop
@@ -45,10 +43,6 @@ def check_crown(env: Environment, spec: Spec, disturbance: Disturbance, settings
     """Refuses what cannot be decided. Needs no agent."""
     problem = Problem(env, spec.formula, disturbance, settings.horizon, "verifier=crown")
     main_region(settings, problem.model, problem.noise)
-    require(
-        settings.python is None or shutil.which(settings.python) is not None,
-        f"verifier.python: there is no program {settings.python}. Name an interpreter that has auto_LiRPA.",
-    )
     return problem
 
 

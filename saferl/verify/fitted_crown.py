@@ -1,7 +1,6 @@
 """`verifier=crown` on fitted dynamics: bounds on a quantity of `A o + B mu(o) + c`, over a box of observations."""
 
 import math
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -53,10 +52,6 @@ def check_fitted_crown(env: Environment, disturbance: Disturbance, settings: Fit
     require(
         noise.observation is None and noise.action is None,
         "With fitted dynamics, verifier=crown does not cover noise on observations or actions. Use verifier=smt.",
-    )
-    require(
-        settings.python is None or shutil.which(settings.python) is not None,
-        f"verifier.python: there is no program {settings.python}. Name an interpreter that has auto_LiRPA.",
     )
     check_center(settings, env.observation_names)
     known = state_signals(env.default_signals, env.step_signals)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from saferl.core.errors import require
+from saferl.verify.crown_settings import EngineSettings
 from saferl.verify.settings import check_limits
 
 
@@ -47,7 +48,7 @@ class FittedSmtSettings(FittedSettings):
 
 
 @dataclass(frozen=True)
-class FittedCrownSettings(FittedSettings):
+class FittedCrownSettings(EngineSettings, FittedSettings):
     """Boxes lie in the space of observations."""
 
     radius: float = 0.02
@@ -57,13 +58,9 @@ class FittedCrownSettings(FittedSettings):
     top_k: int = 2
     #: A successor is unsafe where the quantity reaches this. The default suits the lidar; the risk has `p0`.
     threshold: float = 0.75
-    method: Literal["interval", "crown", "alpha"] = "crown"
-    engine: Literal["saferl", "auto_lirpa"] = "saferl"
-    #: An interpreter that has auto_LiRPA. By default a pinned side environment is built.
-    python: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(1 <= self.top_k <= 16, "verifier.top_k must be between 1 and 16.")
         require(math.isfinite(self.threshold), "verifier.threshold must be finite.")
-        require(self.python is None or self.engine == "auto_lirpa", "verifier.python needs verifier.engine=auto_lirpa.")
+        self.check_engine()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from saferl.core.errors import require
+from saferl.verify.settings import check_limits
 
 
 @dataclass(frozen=True)
@@ -26,4 +27,4 @@ class MarkovSettings:
         )
         require(0 < self.threshold <= 1, "verifier.threshold is a risk: above 0 and at most 1.")
         require(0 <= self.max_probability < 1, "verifier.max_probability must be at least 0 and below 1.")
-        require(self.timeout > 0, "verifier.timeout must be a positive number of seconds.")
+        check_limits(None, self.timeout)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from saferl.core.errors import require
+from saferl.core.ranges import at_least
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class SmtSettings(MapSettings):
             self.horizon is not None,
             "verifier=smt decides a fixed number of steps. Set verifier.horizon, or use verifier=reach for all time.",
         )
-        require(self.boxes >= 0 and self.splits >= 0, "verifier.boxes and verifier.splits cannot be negative.")
+        at_least(self, "verifier", 0, "boxes", "splits")
 
 
 def check_limits(horizon: int | None, timeout: float) -> None:

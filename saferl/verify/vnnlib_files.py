@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
+from saferl.agents.onnx_agent import open_session
 from saferl.agents.onnx_network import OPERATORS, extract_perceptron
 from saferl.core.arrays import Array
 from saferl.core.errors import SafeRLError, require
@@ -27,9 +27,6 @@ class OnnxNetwork:
     """A perceptron's layers, for bounds, and the file itself in ONNX Runtime, for counterexamples."""
 
     def __init__(self, content: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
         try:
             graph = onnx.load_model_from_string(content).graph
             unsupported = sorted({node.op_type for node in graph.node} - OPERATORS)
@@ -38,7 +35,7 @@ class OnnxNetwork:
                 f"it uses {', '.join(unsupported)}, which saferl cannot bound. "
                 f"It supports {', '.join(sorted(OPERATORS))}.",
             )
-            self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+            self._session = open_session(content)
         except SafeRLError:
             raise
         except Exception as error:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from saferl.core.errors import require
+from saferl.verify.settings import check_limits
 
 
 @dataclass(frozen=True)
@@ -15,4 +15,4 @@ class VnnlibSettings:
     timeout: float = 21_600.0
 
     def __post_init__(self) -> None:
-        require(self.timeout > 0, "verifier.timeout must be a positive number of seconds.")
+        check_limits(None, self.timeout)
