@@ -1,6 +1,7 @@
 """The episodes that an agent lives through in training, as traces. Any formula can then be checked on them later."""
 
 import copy
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +9,12 @@ import gymnasium as gym
 import numpy as np
 
 from saferl.core.arrays import Floats
+from saferl.core.errors import SafeRLError
 from saferl.core.traces import Traces
 from saferl.envs.environment import Environment
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.readout import Transitions
-from saferl.envs.spaces import stack
+from saferl.envs.spaces import leaves, stack
 
 #: Recording stops at this many numbers (128 MiB): over a million CartPole steps.
 MAX_VALUES = 1 << 24
@@ -23,6 +25,7 @@ class TrainingLog:
 
     def __init__(self, env: Environment) -> None:
         self._env = env
+        self.env_name = env.name
         self.state_of = env.state_of
         self.signals = env.default_signals
         self._readout = env.readout(self.signals)
@@ -54,7 +57,8 @@ class TrainingLog:
         if finished:
             self.returns.append((self.steps, float(rows[self.signals.index("reward"), 1:].sum())))
         if sum(recorded.size for recorded, _ in self.episodes) <= MAX_VALUES:
-            self.episodes.append((rows, finished))
+            # A view would keep the rows of all copies alive, and put them into a resume file once for each copy.
+            self.episodes.append((rows.copy(), finished))
 
     def traces(self) -> Traces:
         episodes = [dict(zip(self.signals, rows, strict=True)) for rows, _ in self.episodes]
@@ -75,12 +79,14 @@ class Recorded(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._flush(finished=False)
         observation, info = self.env.reset(seed=seed, options=options)
+        self._check(observation, 0.0)
         self._start, self._return = (_snapshot(observation), self._log.state_of(self.env)), 0.0
         return observation, info
 
     def step(self, action: Any) -> Any:
         log, taken = self._log, _snapshot(action)
         observation, reward, terminated, truncated, info = result = self.env.step(action)
+        self._check(observation, reward)
         recording = log.has_room()
         if recording:
             seen = _snapshot(observation), reward, terminated, truncated, _snapshot(info) if info else {}
@@ -95,6 +101,15 @@ class Recorded(gym.Wrapper[Any, Any, Any, Any]):
     def close(self) -> None:
         self._flush(finished=False)
         super().close()
+
+    def _check(self, observation: Any, reward: Any) -> None:
+        """One such value ruins the weights and the running statistics, and would show only much later."""
+        finite = math.isfinite(reward)
+        if not finite or not all(np.isfinite(leaf).all() for leaf in leaves(observation)):
+            raise SafeRLError(
+                f"After {self._log.steps:,} steps of training, {self._log.env_name} gave a NaN or infinite "
+                f"{'observation' if finite else 'reward'}. Mend the environment, or wrap it with env.wrappers."
+            )
 
     def _flush(self, *, finished: bool) -> None:
         if self._steps:

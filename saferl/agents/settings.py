@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from saferl.core.errors import require
-from saferl.core.ranges import at_least, between
+from saferl.core.ranges import at_least, at_most, between
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class TrainingSettings:
         at_least(
             self, "agent", 1, "steps", "batch_size", "envs", "eval_every", "eval_episodes", "drill_steps", "hidden"
         )
+        at_most(self, "agent", 16_384, "hidden", "envs")
+        at_most(self, "agent", 1_000_000, "batch_size")
         require(
             all(-math.inf < low <= high < math.inf for low, high in self.starts.values()),
             "Each range in agent.starts must be [low, high], both finite, with low <= high.",
@@ -73,6 +75,7 @@ class DqnSettings(TrainingSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, "agent", 1, "buffer_size", "n_steps", "train_freq", "gradient_steps")
+        at_most(self, "agent", 100_000_000, "buffer_size")
         at_least(self, "agent", 1, "target_update_interval", "exploration_steps")
         between(self, "agent", 0, 1, "final_epsilon")
         at_least(self, "agent", 0, "learning_starts")
@@ -97,6 +100,7 @@ class PpoSettings(TrainingSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, "agent", 1, "n_steps", "n_epochs")
+        at_most(self, "agent", 100_000_000 // self.envs, "n_steps")
         between(self, "agent", -10, 10, "log_std_init")
         between(self, "agent", 0, 1, "gae_lambda", "clip_range", "ent_coef")
         require(
@@ -145,6 +149,7 @@ class QLearningSettings:
 
     def __post_init__(self) -> None:
         at_least(self, "agent", 1, "episodes", "steps", "envs")
+        at_most(self, "agent", 16_384, "envs")
         between(self, "agent", 0, 1, "learning_rate", "gamma", "epsilon_decay", "final_epsilon")
         require(self.sees in ("cell", "guards"), "agent.sees must be cell or guards.")
 

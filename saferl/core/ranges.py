@@ -13,6 +13,13 @@ def at_least(settings: object, group: str, least: float, *keys: str) -> None:
             require(value < math.inf, f"{group}.{key} must be finite.")
 
 
+def at_most(settings: object, group: str, most: int, *keys: str) -> None:
+    """For what takes memory. docs/limits.md lists these."""
+    for key in keys:
+        for value in _numbers(settings, key):
+            require(value <= most, f"{group}.{key} is {value:,}, but the limit is {most:,}.")
+
+
 def between(settings: object, group: str, low: float, high: float, *keys: str) -> None:
     for key in keys:
         for value in _numbers(settings, key):

@@ -23,7 +23,7 @@ from saferl.envs.model import Model, ModelGraph, trace_model
 from saferl.envs.model_simulator import ModelForecaster, ModelSimulator
 from saferl.envs.readout import InfoPath, Readout, numeric_entries
 from saferl.envs.shield_wrapper import ShieldWrapper
-from saferl.envs.simulator import Forecaster, Simulator, reset_seed
+from saferl.envs.simulator import MAX_TIME_LIMIT, Forecaster, Simulator, reset_seed
 from saferl.envs.spaces import ARRAY_SPACES, component_names
 from saferl.envs.toy_text import finite_model_of
 from saferl.finite.model import FiniteModel
@@ -65,6 +65,10 @@ class Environment:
             "MultiDiscrete or MultiBinary.",
         )
         self.max_steps = time_limit(instance)
+        require(
+            (self.max_steps or 0) <= MAX_TIME_LIMIT,
+            f"{name} has a time limit of {self.max_steps} steps. Set env.max_steps to at most {MAX_TIME_LIMIT:,}.",
+        )
         #: How many episodes may be under way at once, if there is a limit.
         self.max_batch: int | None = None
         self.observation_names = component_names("obs", self.observation_space)

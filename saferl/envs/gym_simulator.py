@@ -55,7 +55,10 @@ class GymSimulator:
         self.close()
         self._borrowed = self._running = [self._pool.take() for _ in keys]
         self._steps = 0
-        observations = self._stack([result[0] for result in self._reset_instances(keys)])
+        results = self._reset_instances(keys)
+        if not isinstance(results[0], tuple):
+            raise EpisodeError(0, "the environment's reset must return an observation and info, as in Gymnasium")
+        observations = self._stack([result[0] for result in results])
         if starts is not None and self._model is not None:
             self._each(self._model.source.set_state, starts)
             # Gymnasium has no way to ask for the observation of a state that was set by hand.
@@ -74,12 +77,18 @@ class GymSimulator:
         # Python integers index and compare faster than NumPy's. Arrays are copied: some environments edit theirs.
         discrete = isinstance(self._running[0].action_space, gym.spaces.Discrete)
         results = self._each(lambda env, action: env.step(action), actions.tolist() if discrete else actions.copy())
-        items, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        observations = self._stack(items)
         self._state = self._read_state()
-        signals = self._readout.after_step(
-            Transitions(observations, actions, rewards, terminated, truncated, infos, self._steps, before, self._state)
-        )
+        try:
+            items, rewards, terminated, truncated, infos = zip(*results, strict=True)
+            observations = self._stack(items)
+            signals = self._readout.after_step(
+                Transitions(
+                    observations, actions, rewards, terminated, truncated, infos, self._steps, before, self._state
+                )
+            )
+        except (ValueError, TypeError) as error:
+            form = "an observation, one reward, terminated, truncated and info"
+            raise EpisodeError(0, f"the environment's step must return {form} ({error})") from error
         return Frame(observations, signals, np.logical_or(terminated, truncated), self._state)
 
     def steer(self, draws: Draws) -> None:
@@ -105,7 +114,7 @@ class GymSimulator:
         try:
             for env, argument in zip(self._running, arguments, strict=True):
                 results.append(call(env, argument))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise EpisodeError(len(results), f"the environment raised {type(error).__name__}: {error}") from error
         return results
 

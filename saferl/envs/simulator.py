@@ -7,6 +7,8 @@ from saferl.core.arrays import Array, Batch, Bools, Floats, Ints, Keys
 
 #: Where an environment has no time limit, an episode this long is taken to be endless.
 MAX_EPISODE_STEPS = 100_000
+#: An episode is held in memory as a whole.
+MAX_TIME_LIMIT = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)

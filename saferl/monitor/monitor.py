@@ -135,7 +135,7 @@ def _describe(findings: Findings, sample: Sample, spec: Spec, settings: MonitorS
     tables = report.tables(findings, spec)
     scatter = {"return_cost": partial(return_against_cost, tables["episodes"])} if "return" in findings.columns else {}
     return Result(
-        report.rate_sentence(findings),
+        " ".join([report.rate_sentence(findings), *_missing_means(findings)]),
         scope=scope,
         metrics=report.metrics(findings),
         tables=tables,
@@ -148,3 +148,11 @@ def _describe(findings: Findings, sample: Sample, spec: Spec, settings: MonitorS
         files={"traces.parquet": partial(save_traces, saved)} if len(saved) else {},
         assumptions=assumptions,
     )
+
+
+def _missing_means(findings: Findings) -> list[str]:
+    return [
+        f"There is no {column}_mean: the {signal} is NaN, infinite or absent in {count:,} episodes."
+        for column, signal in SUMS.items()
+        if column in findings.columns and (count := np.sum(~np.isfinite(findings.columns[column])))
+    ]

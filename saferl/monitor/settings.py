@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from saferl.core.errors import require
 from saferl.core.ranges import at_least
 
+MAX_EPISODES = 10_000_000
+
 
 @dataclass(frozen=True)
 class MonitorSettings:
@@ -18,5 +20,10 @@ class MonitorSettings:
 
     def __post_init__(self) -> None:
         at_least(self, "monitor", 1, "episodes", "counterexamples")
+        require(
+            self.episodes <= MAX_EPISODES,
+            f"monitor.episodes is limited to {MAX_EPISODES:,}, since each episode gets a row in episodes.csv. "
+            "smc=fixed keeps no rows, and takes any smc.episodes.",
+        )
         require(len(self.compare) <= 5, "monitor.compare takes at most 5 agents.")
         at_least(self, "monitor", 0, "max_traces")

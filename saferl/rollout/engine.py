@@ -21,6 +21,8 @@ from saferl.rollout.workers import ordered_map
 Summary = TypeVar("Summary")
 
 _BATCH_BYTES = 48 << 20
+#: Of the traces that `rollout` returns. Joining them takes as much again.
+MAX_KEPT_BYTES = 2 << 30
 _ASSUMED_STEPS = 1000
 # (first, largest) batch. Batches double in between, so that a short job or an early stop wastes little.
 _COMPILED_BATCH = (256, 8192)
@@ -41,7 +43,7 @@ def rollout(
 ) -> Traces:
     """The first `episodes` episodes, all in memory. See `stream` for the arguments."""
     require(episodes > 0, "The number of episodes must be at least 1.")
-    parts = []
+    parts, count, size = [], 0, 0
     batches = stream(
         loop, _whole, stop=episodes, seed=seed, stage=stage, signals=signals, starts=starts, horizon=horizon,
         real=real, workers=workers,
@@ -49,6 +51,13 @@ def rollout(
     with progress(f"{stage}: episodes", episodes) as advance:
         for part in batches:
             parts.append(part)
+            count += len(part)
+            size += 8 * (int(part.offsets[-1]) * len(part.signals) + 2 * len(part))
+            require(
+                (expected := size * episodes // count) <= MAX_KEPT_BYTES,
+                f"{stage}: {episodes:,} episodes would fill {expected / 2**30:,.1f} GiB, and the limit for those kept "
+                f"in memory is {MAX_KEPT_BYTES >> 30} GiB. Ask for at most {MAX_KEPT_BYTES * count // size:,}.",
+            )
             advance(len(part))
     return Traces.concatenate(parts)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from saferl.agents.settings import PpoLagrangianSettings, TrainedSettings, TrainingSettings
 from saferl.agents.training import Score, for_training
+from saferl.core.errors import require
 from saferl.core.expr import as_expr, var
 from saferl.core.policy import Policy
 from saferl.core.program import Program
@@ -55,6 +56,7 @@ def make_score(
         if not isinstance(settings, PpoLagrangianSettings):
             return by_return(policy, traces)
         costs = traces.total("cost")
+        require(bool(np.isfinite(costs).all()), "agent=ppo_lagrangian needs a finite cost at every step.")
         # The best of many checkpoints is partly a lucky one, so the limit must hold with a margin.
         margin = 2 * costs.std(ddof=1) / np.sqrt(episodes) if episodes > 1 else 0.0
         excess = max(0.0, float(costs.mean() + margin - settings.cost_limit))

@@ -45,7 +45,9 @@ class RunSettings:
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed must be from 0 to {2**31 - 1}.")
         require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device) is not None, "device must be auto, cpu or cuda.")
-        require(self.workers is None or self.workers > 0, "workers must be at least 1, or null for every core.")
+        require(
+            self.workers is None or 0 < self.workers <= 1024, "workers must be from 1 to 1,024, or null for every core."
+        )
         require(not self.cluster or self.workers != 1, "workers=1 keeps every episode here. Leave out it or cluster=.")
 
 

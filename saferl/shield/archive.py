@@ -47,7 +47,9 @@ def cached_array(cache: Path | None, key: str, compute: Callable[[], Array]) -> 
     path = cache / "shields" / f"{key}.npz"
     with suppress(SafeRLError), reading_arrays(path, "a winning region", FORMAT) as saved:
         return saved["array"], True
-    array = compute()
     with replacing(path) as draft:
+        # A cache that cannot be written must show before the work, and not cost its result.
+        draft.touch()
+        array = compute()
         save_arrays(draft, FORMAT, {"array": array})
     return array, False

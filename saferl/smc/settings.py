@@ -111,7 +111,7 @@ class SmcSettings:
     def __post_init__(self) -> None:
         _check_accuracy("smc", None, False, self.kappa)
         require(self.max_seconds is None or self.max_seconds > 0, "smc.max_seconds must be above 0, or null.")
-        require(self.keep_traces >= 0, "smc.keep_traces must not be negative.")
+        require(0 <= self.keep_traces <= 100_000, "smc.keep_traces must be from 0 to 100,000.")
         for name, one in self.properties.items():
             one.check(name)
             require(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from saferl.core.errors import require
-from saferl.core.ranges import at_least, between
+from saferl.core.ranges import at_least, at_most, between
 
 #: One number for every component, or one for each.
 Each: TypeAlias = float | tuple[float, ...]
@@ -88,6 +88,8 @@ class StressSettings:
 
     def __post_init__(self) -> None:
         at_least(self, "stress", 1, "episodes", "top_k", "horizon", "baseline")
+        at_most(self, "stress", 10_000, "top_k", "baseline")
+        at_most(self, "stress", 1_000_000, "horizon")
         at_least(self, "stress", 0, "distinct")
 
 
@@ -191,6 +193,10 @@ class SacSettings(GlobalSettings):
         super().__post_init__()
         counts = ("steps", "max_buffer_size", "hidden_sizes", "num_q", "batch_size", "update_every", "save_every")
         at_least(self, "stress", 1, *counts, "num_batches")
+        at_most(self, "stress", 16_384, "hidden_sizes")
+        at_most(self, "stress", 100, "num_q")
+        at_most(self, "stress", 1_000_000, "batch_size")
+        at_most(self, "stress", 100_000_000, "max_buffer_size")
         at_least(self, "stress", 0, "learning_rate", "start_steps", "update_after", "max_saved")
         between(self, "stress", 0, 1, "gamma", "polyak")
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from saferl.core.errors import require
-from saferl.core.ranges import at_least
+from saferl.core.ranges import at_least, at_most
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class SamplingSettings(MapSettings):
         super().__post_init__()
         check_limits(self.horizon, self.timeout)
         require(self.repeats >= 1, "verifier.repeats must be at least 1.")
+        at_most(self, "verifier", 50_000_000 // self.resolution**2, "repeats")
 
 
 @dataclass(frozen=True)
