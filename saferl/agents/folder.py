@@ -2,17 +2,13 @@
 
 import json
 import shutil
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from gymnasium import spaces
 
 from saferl.agents import q_table
 from saferl.agents.settings import FileSettings, HeuristicSettings, PythonSettings, RandomSettings, UntrainedSettings
-from saferl.agents.spaces import Space, Spaces, Task
+from saferl.agents.space_json import describe_space, restore_space
+from saferl.agents.spaces import Spaces, Task
 from saferl.agents.statistics import NO_STATISTICS, find_statistics
 from saferl.core.errors import SafeRLError, did_you_mean, require
 from saferl.core.stored import reading_json
@@ -65,8 +61,8 @@ def write_folder(task: Task, settings: UntrainedSettings, folder: Path) -> None:
         "kind": next(name for name, kind in _KINDS.items() if isinstance(settings, kind)),
         "settings": asdict(settings),
         "environment": task.name,
-        "observation_space": _describe(task.observation_space),
-        "action_space": _describe(task.action_space),
+        "observation_space": describe_space(task.observation_space),
+        "action_space": describe_space(task.action_space),
     }
     (folder / MANIFEST).write_text(json.dumps(record), encoding="utf-8")
 
@@ -85,7 +81,9 @@ def read_manifest(folder: Path) -> tuple[Spaces, UntrainedSettings]:
                 path=str(folder / name.name),
                 normalize_path=statistics if statistics == NO_STATISTICS else str(folder / Path(statistics).name),
             )
-        task = Spaces(record["environment"], _restore(record["observation_space"]), _restore(record["action_space"]))
+        task = Spaces(
+            record["environment"], restore_space(record["observation_space"]), restore_space(record["action_space"])
+        )
     return task, settings
 
 
@@ -122,34 +120,3 @@ def _copy_files(settings: FileSettings, folder: Path) -> FileSettings:
     statistics = find_statistics(source, settings.normalize_path)
     name = shutil.copyfile(statistics, folder / "vecnormalize.pkl").name if statistics else NO_STATISTICS
     return replace(settings, path=copy.name, normalize_path=name)
-
-
-def _describe(space: Space) -> dict[str, Any]:
-    match space:
-        case spaces.Dict():
-            return {"Dict": [(key, _describe(part)) for key, part in space.items()]}
-        case spaces.Tuple():
-            return {"Tuple": [_describe(part) for part in space]}
-        case spaces.Box():
-            # As text, since JSON has no infinity.
-            return {"Box": [space.low.astype(str).tolist(), space.high.astype(str).tolist(), str(space.dtype)]}
-        case spaces.Discrete():
-            return {"Discrete": [int(space.n), int(space.start)]}
-        case spaces.MultiDiscrete():
-            return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist()]}
-    return {"MultiBinary": space.shape}
-
-
-def _restore(record: Mapping[str, Any]) -> Space:
-    match record:
-        case {"Dict": pairs}:
-            return spaces.Dict([(key, _restore(part)) for key, part in pairs])
-        case {"Tuple": items}:
-            return spaces.Tuple(map(_restore, items))
-        case {"Box": [low, high, dtype]}:
-            return spaces.Box(np.array(low).astype(dtype), np.array(high).astype(dtype), dtype=dtype)
-        case {"Discrete": [count, start]}:
-            return spaces.Discrete(count, start=start)
-        case {"MultiDiscrete": [counts, start]}:
-            return spaces.MultiDiscrete(counts, start=start)
-    return spaces.MultiBinary(record["MultiBinary"])

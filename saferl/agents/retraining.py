@@ -13,10 +13,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from saferl.agents.inert import as_array, read_pickle
-from saferl.agents.lagrangian import step_signals
 from saferl.agents.sb3_file import read_zip
 from saferl.agents.settings import DqnSettings, FileSettings, PpoSettings
 from saferl.agents.statistics import find_statistics
+from saferl.agents.step_signals import step_signals
 from saferl.core.arrays import Array, Floats
 from saferl.core.digest import digest
 from saferl.core.network import Network

@@ -1,11 +1,9 @@
 """Trains with Stable-Baselines3, and keeps the checkpoint that scores best."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium as gym
@@ -13,14 +11,13 @@ import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from saferl.agents.drills import Drill
-from saferl.agents.factory import make_agent
-from saferl.agents.lagrangian import Constrained, WithSignals
+from saferl.agents.keeper import Keeper
+from saferl.agents.lagrangian import Constrained
 from saferl.agents.lockstep import LockstepVecEnv
 from saferl.agents.masked_dqn import MaskedDQN, MaskedNormalize, WithMask
 from saferl.agents.recording import Recorded, TrainingLog
@@ -28,14 +25,12 @@ from saferl.agents.resume import Session
 from saferl.agents.retraining import Penalised, Retraining, continue_from
 from saferl.agents.settings import DqnSettings, PpoLagrangianSettings, PpoSettings
 from saferl.agents.spaces import is_image
+from saferl.agents.step_signals import WithSignals
 from saferl.agents.training import (
-    AGENT_FILE,
     EPISODES_FILE,
-    STATISTICS_FILE,
     History,
     Score,
     check_training,
-    checkpoint_in,
     for_training,
     needs_convolutions,
 )
@@ -47,9 +42,6 @@ from saferl.core.trace_file import save_traces
 from saferl.envs.environment import Environment
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.point_goal import SafetyEnvironment, is_twin
-
-#: The most training that an interruption loses.
-SAVE_SECONDS = 60.0
 
 
 def train(
@@ -86,7 +78,7 @@ def train(
             session.restore(model, resume)
             model.set_random_seed((seed * settings.envs + session.resumed_at) % (1 << 31))
             advance(session.resumed_at)
-        keeper = _Keeper(env, settings, score, session, resume, advance)
+        keeper = Keeper(env, settings, score, session, resume, advance)
         left = settings.steps - session.resumed_at
         model.learn(left, keeper, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
     history = session.history(time.monotonic() - began, settings, "twin" if is_twin(env) else "real")
@@ -190,59 +182,6 @@ def _algorithm(
         exploration_final_eps=settings.final_epsilon,
         **shared,
     )
-
-
-class _Keeper(BaseCallback):
-    """Scores each checkpoint as it is loaded from its files, so that what is kept is what was scored."""
-
-    def __init__(
-        self,
-        env: Environment,
-        settings: DqnSettings | PpoSettings,
-        score: Callable[[Policy], Score],
-        session: Session,
-        resume: Path | None,
-        advance: Callable[[float], None],
-    ) -> None:
-        super().__init__()
-        self._env = env
-        self._every = settings.eval_every
-        self._may_stop = settings.stop_when_solved
-        self._score = score
-        self._session = session
-        self._resume = resume
-        self._advance = advance
-        self._last_step = session.resumed_at
-        self._saved = time.monotonic()
-        self._solved = False
-
-    def _on_step(self) -> bool:
-        self._advance(self.training_env.num_envs)
-        return not self._solved
-
-    def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps - self._last_step >= self._every:
-            self._checkpoint()
-        if self._resume and not self._solved and time.monotonic() - self._saved >= SAVE_SECONDS:
-            self._session.save(self.model, self._resume)
-            self._saved = time.monotonic()
-
-    def _on_training_end(self) -> None:
-        if not self._solved:
-            self._checkpoint()
-
-    def _checkpoint(self) -> None:
-        step = self._last_step = self.model.num_timesteps
-        with TemporaryDirectory() as scratch:
-            candidate = Path(scratch)
-            self.model.save(candidate / AGENT_FILE)
-            if (normalizer := self.model.get_vec_normalize_env()) is not None:
-                normalizer.save(str(candidate / STATISTICS_FILE))
-            score = self._session.scores[step] = self._score(make_agent(self._env, checkpoint_in(candidate)))
-            if self._session.best_step == step:
-                for file in candidate.iterdir():
-                    shutil.copyfile(file, self._session.folder / file.name)
-        self._solved = score.solved and self._may_stop
 
 
 @contextmanager

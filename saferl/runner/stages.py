@@ -3,23 +3,19 @@
 Imports stay inside the functions, so that a run pays only for the stages it has and a typo is refused at once.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
-from saferl.agents.settings import AgentSettings, HeuristicSettings, RandomSettings
-from saferl.core.errors import SafeRLError, require
+from saferl.agents.settings import AgentSettings
+from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.envs.settings import EnvSettings
 from saferl.monitor.settings import MonitorSettings
 from saferl.runner.context import Context
 from saferl.runner.point_goal_stages import with_twin_gap
+from saferl.runner.rivals import load_rivals, rivals_named
 from saferl.runner.settings import NEUTRAL_FORMULA
 from saferl.verify.settings import SamplingSettings, SmtSettings
-
-if TYPE_CHECKING:
-    from saferl.core.policy import Policy
 
 
 def prepare_environment(context: Context, settings: EnvSettings) -> None:
@@ -54,7 +50,7 @@ def run_agent(context: Context, settings: AgentSettings) -> Result:
 
 def prepare_monitor(context: Context, settings: MonitorSettings) -> None:
     require(not (context.recording and settings.compare), "monitor.compare runs agents, which env=logs cannot.")
-    _load_rivals(context, settings.compare)
+    load_rivals(context, settings.compare)
 
 
 def run_monitor(context: Context, settings: MonitorSettings) -> Result:
@@ -78,7 +74,7 @@ def prepare_sampling(context: Context, settings: SamplingSettings) -> None:
 
     context.require_formula("verifier=sampling")
     check_sampling(context.env, context.spec, context.experiment.disturbance, settings)
-    _load_rivals(context, settings.compare)
+    load_rivals(context, settings.compare)
 
 
 def run_sampling(context: Context, settings: SamplingSettings) -> Result:
@@ -90,7 +86,7 @@ def run_sampling(context: Context, settings: SamplingSettings) -> Result:
         settings,
         seed=context.seed,
         workers=context.workers,
-        others=_rivals(context, settings.compare),
+        others=rivals_named(context, settings.compare),
     )
 
 
@@ -115,27 +111,9 @@ def _beside_rivals(context: Context, settings: MonitorSettings, own: Result) -> 
     from saferl.monitor.monitor import monitor
 
     results = {f"this agent ({context.loop.policy.name})": own}
-    for name, policy in _rivals(context, settings.compare).items():
+    for name, policy in rivals_named(context, settings.compare).items():
         loop = replace(context.loop, policy=policy)
         results[name] = monitor(loop, context.spec, settings, seed=context.seed, workers=context.workers)
     table = pd.DataFrame([{"agent": name, **result.metrics} for name, result in results.items()])
     plot = partial(side_by_side, results)
     return replace(own, tables={**own.tables, "agents": table}, figures={**own.figures, "agents": plot})
-
-
-def _rivals(context: Context, names: tuple[str, ...]) -> dict[str, "Policy"]:
-    return {name: context.rivals[name] for name in names if name in context.rivals}
-
-
-def _load_rivals(context: Context, names: tuple[str, ...]) -> None:
-    from saferl.agents.factory import make_agent
-
-    for name in names:
-        if name == "random":
-            context.rivals[name] = make_agent(context.env, RandomSettings())
-        elif name != "heuristic":
-            context.rivals[name] = make_agent(context.env, name)
-        elif context.experiment.choices["agent"].kind != name:
-            # The default comparison, so an environment without a heuristic is no fault.
-            with suppress(SafeRLError):
-                context.rivals[name] = make_agent(context.env, HeuristicSettings())

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from saferl.agents import sb3_training
+from saferl.agents import keeper
 from saferl.agents.factory import make_agent
 from saferl.agents.lagrangian import Multiplier
 from saferl.agents.sb3_training import train
@@ -69,7 +69,7 @@ def test_an_environment_without_a_cost_is_refused():
 
 @pytest.mark.parametrize("settings", [LAGRANGIAN, DqnSettings(**TINY, learning_starts=16, gradient_steps=1)])
 def test_an_interrupted_training_goes_on(cartpole, tmp_path, monkeypatch, settings):
-    monkeypatch.setattr(sb3_training, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(keeper, "SAVE_SECONDS", 0)
     first, second, resume, seen = tmp_path / "first", tmp_path / "second", tmp_path / "state", []
 
     def score(policy):
