@@ -10,11 +10,13 @@ import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from saferl.bounds.affine import linear_form
 from saferl.bounds.linear import Inputs, Linear, LinearBounds, weigh
-from saferl.bounds.linearization import activation_error
+from saferl.bounds.linearization import LayerBounds, Linearizer, activation_error
 from saferl.bounds.relaxation import Slopes, activate, relax
 from saferl.bounds.rounding import FLOAT64, MAX32, TINY, layer_error
 from saferl.bounds.spreads import spreads
@@ -89,6 +91,9 @@ class Crown(LinearBounds):
         #: How strongly each input moves the first layer.
         self.influence = self._layers[0].absolute.sum(0)
         self._widest = max(max(layer.weight.shape) for layer in layers)
+        deep = any(layer.activation is Activation.RELU for layer in layers[2:-1])
+        pays = deep and device == "cpu" and method != "interval" and 4 * layers[0].weight.shape[1] <= self._widest
+        self._forward = Linearizer(layers) if pays else None
 
     def outputs(self, points: Tensor) -> Tensor:
         """In float64, so only close to the network's own."""
@@ -131,6 +136,7 @@ class Crown(LinearBounds):
         bands: list[_Band] = []
         low, high = inputs.center - inputs.reach, inputs.center + inputs.reach
         largest = inputs.center.new_zeros((len(low), 1))
+        rough = None if slopes else self._rough_sums(inputs)
         for index, layer in enumerate(self._layers):
             total = torch.maximum(-low, high).detach() @ layer.absolute.T + layer.bias.abs()
             largest = torch.maximum(largest, total.amax(2))
@@ -141,7 +147,7 @@ class Crown(LinearBounds):
                 neurons.append(_Neurons(layer, -total, total, rounding, slack))
                 bands.append(neurons[-1].band())
                 break
-            low, high = self._sums(inputs, bands, low, high)
+            low, high = self._sums(inputs, bands, low, high, rough)
             low, high = low - rounding, high + rounding
             neurons.append(_Neurons(layer, low, high, rounding, slack))
             low, high = activate(layer.activation, low), activate(layer.activation, high)
@@ -154,7 +160,18 @@ class Crown(LinearBounds):
                 bands.append(neurons[-1].band(slopes[index] if slopes else None))
         return _Relaxed(neurons, bands, largest < MAX32)
 
-    def _sums(self, inputs: Inputs, bands: Sequence[_Band], low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    def _rough_sums(self, inputs: Inputs) -> list[LayerBounds] | None:
+        """One cheap forward pass shows the sign of most ReLUs in a deep network, which spares their substitution."""
+        if self._forward is None or not len(inputs.center):
+            return None
+        center, radius = inputs.center[:, 0].T.numpy(), inputs.radius[:, 0].T.numpy()
+        generators = None if inputs.generators is None else inputs.generators.permute(1, 2, 0).numpy()
+        with np.errstate(all="ignore"):
+            return self._forward.layer_bounds(linear_form(center, generators, radius))
+
+    def _sums(
+        self, inputs: Inputs, bands: Sequence[_Band], low: Tensor, high: Tensor, rough: list[LayerBounds] | None
+    ) -> tuple[Tensor, Tensor]:
         """The range of the next layer's exact sums, given the range of what enters it."""
         layer = self._layers[len(bands)]
         if not bands and inputs.generators is not None:
@@ -166,6 +183,9 @@ class Crown(LinearBounds):
         if not bands or self.method == "interval" or not len(low):
             return low, high
         if len(bands) > 1:
+            if rough:
+                low = torch.maximum(low, self.tensor(rough[len(bands)].low.T[:, None]))
+                high = torch.minimum(high, self.tensor(rough[len(bands)].high.T[:, None]))
             return self._deep_sums(inputs, bands, low, high)
         lowest, highest = self._second_sums(inputs, bands[0])
         return torch.maximum(low, lowest), torch.minimum(high, highest)

@@ -20,7 +20,10 @@ seeds = st.integers(0, 2**32)
 
 def random_network(rng):
     """Up to four hidden layers, with any mix of activations, the last layer's included."""
-    layers = random_layers(rng, rng.integers(1, 9, rng.integers(2, 7)), Activation.RELU, rng.choice([0.5, 2, 10]))
+    sizes = rng.integers(1, 9, rng.integers(2, 7))
+    # Deep networks that are much wider than their input take a path of their own.
+    sizes[1:-1] *= rng.choice([1, 5])
+    layers = random_layers(rng, sizes, Activation.RELU, rng.choice([0.5, 2, 10]))
     kinds = rng.choice(4, len(layers), p=[0.1, 0.5, 0.25, 0.15])
     kinds[-1] *= rng.integers(2)
     return Network(tuple(Layer(x.weight, x.bias, Activation(kind)) for x, kind in zip(layers, kinds, strict=True)))
