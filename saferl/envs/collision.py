@@ -1,4 +1,4 @@
-"""An episodic encounter of two aircraft. docs/simulators.md walks through it, as the tutorial on bringing your own."""
+"""An episodic encounter of two aircraft. The tutorial in docs/simulators.md builds a simpler one."""
 
 from collections.abc import Sequence
 from typing import Any

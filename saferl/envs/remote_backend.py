@@ -1,4 +1,4 @@
-"""A simulation that runs in other processes, over the pipe protocol. docs/simulators.md specifies the calls."""
+"""A simulation that runs in other processes, over the pipe protocol. docs/remote_simulators.md specifies the calls."""
 
 import shlex
 from collections.abc import Sequence
