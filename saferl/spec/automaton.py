@@ -1,10 +1,11 @@
 """The deterministic automaton of a formula, for verifiers and shields. States are built as they are reached."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from saferl.core.errors import require
+from saferl.spec.comparisons import Comparisons
 from saferl.spec.formula import Formula
 from saferl.spec.graph import UNBOUNDED, Kind
 from saferl.spec.obligations import BROKEN, MET, Demand, met_at_end
@@ -13,6 +14,8 @@ from saferl.spec.progression import Progression
 MAX_STATES = 50_000
 #: The most ways in which unknown atoms may lead out of one state.
 MAX_GUARDS = 10_000
+#: The most work, as `Progression` counts it, that finding them may take. A large formula reaches this limit first.
+MAX_WORK = 5_000_000
 
 #: The truth of some atoms, by index, and the state to which they lead.
 Branch: TypeAlias = tuple[dict[int, bool], int]
@@ -74,10 +77,10 @@ class Automaton:
         return met_at_end(self._demands[state])
 
     def can_reject(self) -> bool:
-        """Whether some sequence of valuations violates the formula, taking the atoms to be independent."""
-        queue, seen = deque([self.initial]), {self.initial}
+        """Whether some sequence of valuations violates the formula, of those that `Comparisons` allows."""
+        queue, seen, possible = deque([self.initial]), {self.initial}, Comparisons(self.atoms).allow
         while queue:
-            tree = self._decision_tree(self._demands[queue.popleft()], 0, 0)
+            tree = self._decision_tree(self._demands[queue.popleft()], 0, 0, possible)
             for target in (self._state(item) for item in tree if not isinstance(item, int)):
                 if not self.accepts(target):
                     return True
@@ -107,26 +110,38 @@ class Automaton:
         return self._states[demand]
 
     def _split(self, demand: Demand, true: int, false: int) -> list[Branch]:
-        done: list[list[Branch]] = []
+        # Until the end, a guard is the bits of its true atoms and of its false ones, which are cheap to extend.
+        done: list[list[tuple[int, int, int]]] = []
         for item in self._decision_tree(demand, true, false):
-            if isinstance(item, int):
-                halves = {True: done.pop(), False: done.pop()}
-                joined = [({item: value, **guard}, to) for value, half in halves.items() for guard, to in half]
-                done.append(halves[True] if halves[True] == halves[False] else joined)
-            else:
-                done.append([({}, self._state(item))])
-        return done[0]
+            if not isinstance(item, int):
+                done.append([(0, 0, self._state(item))])
+            elif (if_true := done.pop()) != done[-1]:
+                joined = [(ones | 1 << item, zeros, to) for ones, zeros, to in if_true]
+                done[-1] = joined + [(ones, zeros | 1 << item, to) for ones, zeros, to in done[-1]]
+        return [
+            ({bit: bool(ones >> bit & 1) for bit in range(len(self.atoms)) if (ones | zeros) >> bit & 1}, to)
+            for ones, zeros, to in done[0]
+        ]
 
-    def _decision_tree(self, demand: Demand, true: int, false: int) -> Iterator[Demand | int]:
+    def _decision_tree(
+        self, demand: Demand, true: int, false: int, possible: Callable[[int, int], bool] = lambda true, false: True
+    ) -> Iterator[Demand | int]:
         """In postfix order: a leaf is the next demand, and an atom follows its false half and its true half."""
         tasks: list[tuple[int, int] | int] = [(true, false)]
-        leaves = 0
+        leaves, budget = 0, self._progression.work + MAX_WORK
         while tasks:
             task = tasks.pop()
             if isinstance(task, int):
                 yield task
                 continue
             true, false = task
+            if not possible(true, false):
+                continue
+            require(
+                leaves < MAX_GUARDS and self._progression.work <= budget,
+                f"The formula splits into too many cases in one step (at most {MAX_GUARDS:,}, and fewer in a large "
+                "formula). Use fewer atoms, for example by joining comparisons with min and max.",
+            )
             # Demands are monotone in the literals: if the worst and the best case agree, so does every case.
             worst = self._progression.step(demand, true, false)
             if worst != self._progression.step(demand, ~false, ~true):
@@ -134,9 +149,4 @@ class Automaton:
                 tasks += [atom, (true | 1 << atom, false), (true, false | 1 << atom)]
                 continue
             leaves += 1
-            require(
-                leaves <= MAX_GUARDS,
-                f"The formula splits into more than {MAX_GUARDS:,} cases in one step. Use fewer atoms, "
-                "for example by joining comparisons with min and max.",
-            )
             yield worst

@@ -14,7 +14,7 @@ from saferl.core.program import Program
 from saferl.spec.graph import FALSE, TRUE, UNBOUNDED, Atom, Graph, Kind, Node, Predicate
 
 COST = "cost"
-_COMPARISONS = {Op.LT: operator.lt, Op.LE: operator.le, Op.EQ: operator.eq}
+COMPARISONS = {Op.LT: operator.lt, Op.LE: operator.le, Op.EQ: operator.eq}
 _NEVER_NEGATIVE = (Op.ABS, Op.SQUARE, Op.SQRT, Op.EXP, Op.LT, Op.LE, Op.EQ, Op.NOT)
 
 
@@ -59,7 +59,7 @@ class Builder:
         return self.until(TRUE, ref ^ 1, low, high) ^ 1
 
     def total(self, summand: Expr) -> Expr:
-        name = self._total_names.setdefault(_structure(summand), f"total({len(self.totals)})")
+        name = self._total_names.setdefault(structure(summand), f"total({len(self.totals)})")
         self.totals.setdefault(name, summand)
         return var(name)
 
@@ -73,7 +73,7 @@ class Builder:
     def compare(self, op: Op, left: Expr, right: Expr, text: str) -> int:
         """`op` is LT, LE or EQ."""
         if left.op is Op.CONST and right.op is Op.CONST:
-            return TRUE if _COMPARISONS[op](left.value, right.value) else FALSE
+            return TRUE if COMPARISONS[op](left.value, right.value) else FALSE
         condition = Expr(op, left, right)
         if op is Op.EQ:
             return self._atom(condition, -abs(left - right), text)
@@ -88,7 +88,7 @@ class Builder:
         names = variables(condition)
         summed = variables(*(self.totals[name] for name in names & self.totals.keys()))
         is_python = not (names | summed).isdisjoint(self.predicates)
-        atom = self._atoms.setdefault(_structure(condition, margin), Atom(text, condition, margin, is_python))
+        atom = self._atoms.setdefault(structure(condition, margin), Atom(text, condition, margin, is_python))
         now = self._add(Node(Kind.ATOM, atom=atom, condition=condition, margin=margin))
         if running or names.isdisjoint(self.totals):
             return now
@@ -114,7 +114,7 @@ class Builder:
         return self._refs[key]
 
 
-def _structure(*roots: Expr) -> Hashable:
+def structure(*roots: Expr) -> Hashable:
     """Equal for expressions that are written alike."""
     program = Program(sorted(variables(*roots)), roots)
     return program.inputs, program.instructions, program.outputs

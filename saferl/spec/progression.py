@@ -10,6 +10,7 @@ from saferl.spec.obligations import BROKEN, MET, Demand, Obligation, both, eithe
 Unfolding: TypeAlias = dict[int, Demand]
 
 _KEPT_UNFOLDINGS = 1024
+_ADVANCE_WORK = 5
 
 
 class Progression:
@@ -27,10 +28,14 @@ class Progression:
         self._bits = {atom: bit for bit, atom in enumerate(self.atoms)}
         self.initial = only(Obligation(False, TRUE, graph.root, 0, 0))
         self._unfoldings: dict[tuple[int, int], Unfolding] = {}
+        self._parts = [(ref, node, graph.operands(ref)) for ref, node in zip(self.refs, nodes, strict=True)]
+        #: A count that grows roughly as the time spent does.
+        self.work = 0
 
     def step(self, demand: Demand, true: int, false: int) -> Demand:
         """Atom i counts as holding if bit i of `true` is set, and its negation if that of `false` is."""
         now = self._unfold(true, false)
+        self.work += _ADVANCE_WORK * sum(map(len, demand))
         return both(either(_advance(obligation, now) for obligation in clause) for clause in demand)
 
     def open_atom(self, demand: Demand, true: int, false: int) -> int:
@@ -53,14 +58,15 @@ class Progression:
         if (cached := self._unfoldings.get((true, false))) is not None:
             return cached
         now: Unfolding = {}
-        for ref in self.refs:
-            node, negated, operands = self._graph.nodes[ref >> 1], bool(ref & 1), self._graph.operands(ref)
+        for ref, node, operands in self._parts:
+            negated = bool(ref & 1)
             if node.kind is Kind.ATOM and node.atom is not None:
                 now[ref] = MET if (false if negated else true) >> self._bits[node.atom] & 1 else BROKEN
             elif node.kind is Kind.UNTIL:
                 now[ref] = _advance(Obligation(negated, operands[0], operands[1], node.low, node.high), now)
             else:
                 now[ref] = (either if negated else both)(now[operand] for operand in operands)
+        self.work += len(now) + _ADVANCE_WORK * sum(len(clause) for demand in now.values() for clause in demand)
         if len(self._unfoldings) >= _KEPT_UNFOLDINGS:
             self._unfoldings.clear()
         self._unfoldings[true, false] = now

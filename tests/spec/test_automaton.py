@@ -2,8 +2,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from saferl.core.errors import SafeRLError
+from saferl.core.traces import Traces
 from saferl.spec import automaton as automaton_module
 from saferl.spec.automaton import Automaton
 from saferl.spec.parser import parse
@@ -70,6 +73,11 @@ def test_guards_leave_out_atoms_that_do_not_matter():
         ("G true", False, False, False),
         ("G(1 < 2)", False, False, False),
         ("G(x < 1 | !(x < 1))", False, False, False),
+        ("G(x < 1 | x >= 1)", False, False, False),
+        ("G(abs(x) < 1 | abs(x) > -1)", False, False, False),
+        ("G(x < y | y <= x)", False, False, False),
+        ("G(x < 1 | x > 1)", False, False, True),
+        ("G(x < 1 | WX(x >= 1))", False, False, True),
         ("X true", False, False, True),
         ("WX true", False, False, False),
     ],
@@ -79,6 +87,29 @@ def test_what_verifiers_ask(text, eventually, budget, rejects):
     assert automaton.has_unbounded_eventually == eventually
     assert automaton.has_open_budget == budget
     assert automaton.can_reject() == rejects
+
+
+def combinations(atoms):
+    return st.recursive(
+        st.builds("{0[0]} {1} {0[1]}".format, atoms, st.sampled_from(["<", "<=", "==", "!=", ">=", ">"])),
+        lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from(["&", "|", "|", "->"]), inner),
+        max_leaves=5,
+    )
+
+
+@settings(max_examples=150)
+@given(combinations(st.sampled_from([("x", 0), (0, "x"), ("x", 1), (2, "x"), ("y", "z"), ("z", "y")])))
+def test_a_formula_is_vacuous_exactly_if_no_values_violate_it(body):
+    formula = parse(f"G({body})")
+    points = [{"x": [x], "y": [y], "z": [0]} for x in np.arange(-0.5, 3, 0.5) for y in (-1, 0, 1)]
+    assert Automaton(formula).can_reject() == formula.evaluate(Traces.from_episodes(points)).violated.any()
+
+
+def test_a_large_formula_is_refused_by_its_work_long_before_it_has_too_many_cases(monkeypatch):
+    monkeypatch.setattr(automaton_module, "MAX_GUARDS", 10**9)
+    with pytest.raises(SafeRLError, match="too many cases"):
+        explored(" U ".join(f"a{i}" for i in range(300)))
+    assert len(explored(f"G({' & '.join(f'a{i}' for i in range(300))})")) == 3
 
 
 def test_step_signals_move_the_first_position():

@@ -115,7 +115,7 @@ def test_a_tie_or_float32_rounding_never_yields_a_proof(mode):
 
 
 def test_z3_closes_what_bounds_cannot():
-    result = verify(Loop(line(), RIGHT), "G(x > 0.1 | x < 0.1 | x == 0.1)", horizon=1, splits=3)
+    result = verify(Loop(line(), RIGHT), "G(x > 0.1 | x < 0.1 | -x == -0.1)", horizon=1, splits=3)
     assert result.verdict == "proved" and result.metrics["z3_queries"] > 0
 
 
