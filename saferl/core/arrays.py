@@ -17,6 +17,11 @@ Keys: TypeAlias = NDArray[np.uint64]
 Batch: TypeAlias = "Array | dict[str, Batch] | tuple[Batch, ...]"
 
 
+def for_kernel(array: Array, dtype: type[np.floating]) -> Array:
+    """Contiguous and writable, so that a kernel is compiled once. `np.require` takes longer than a small kernel."""
+    return array if array.dtype == dtype and array.flags.carray else np.array(array, dtype, order="C")
+
+
 def map_batch(function: Callable[[Array], Array], batch: Batch) -> Batch:
     """Apply `function` to every array of a batch."""
     if isinstance(batch, dict):

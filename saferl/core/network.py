@@ -8,10 +8,10 @@ from itertools import pairwise
 import numpy as np
 
 from saferl.core import ops
-from saferl.core.arrays import Array, Floats, Floats32, Ints
+from saferl.core.arrays import Array, Floats, Floats32, Ints, for_kernel
 from saferl.core.errors import require
 from saferl.core.expr import Expr, var
-from saferl.core.network_kernel import forward, pack
+from saferl.core.network_kernel import first_highest, forward, pack
 from saferl.core.program import Program
 
 
@@ -96,13 +96,13 @@ class Network:
             raise ValueError(f"Expected {self.input_size} inputs a row, got shape {observations.shape}.")
         inputs = observations.T if self.normalization is None else self.input_program(observations.T)
         out = np.empty((self.output_size, len(observations)), np.float32)
-        forward(*self._packed, np.require(inputs, np.float32, ["C", "W"]), out)
+        forward(*self._packed, for_kernel(inputs, np.float32), out)
         return out.T
 
     def actions(self, outputs: Array) -> Array:
         """Action indices of shape (batch,), or with a head float32 actions of shape (batch, outputs)."""
         if self.head is None:
-            return np.asarray(np.argmax(outputs, axis=1))
+            return first_highest(for_kernel(outputs.T, np.float32))
         return self.head_program(outputs.T).T.astype(np.float32)
 
     @cached_property
@@ -133,7 +133,7 @@ class Network:
         )
 
     @cached_property
-    def _packed(self) -> tuple[Floats32, Ints]:
+    def _packed(self) -> tuple[Floats32, Ints, for_kernel]:
         parameters = [pack(layer.weight, layer.bias) for layer in self.layers]
         shapes = [(*layer.weight.shape, layer.activation) for layer in self.layers]
         return np.concatenate(parameters), np.array(shapes, np.int64)

@@ -126,3 +126,14 @@ def forward(parameters: Floats32, shapes: Ints, inputs: Floats32, out: Floats32)
         for j in range(len(out)):
             for lane in range(lanes):
                 out[j, first + lane] = x[j * _LANES + lane]
+
+
+@kernel
+def first_highest(scores: Floats32) -> Ints:
+    """`argmax(axis=0)`, which NumPy computes a column at a time. As there, the first NaN counts as highest."""
+    best, chosen = scores[0].copy(), np.zeros(scores.shape[1], np.int64)
+    for row in range(1, len(scores)):
+        for item in range(len(best)):
+            higher = (best[item] == best[item]) & ~(scores[row, item] <= best[item])
+            best[item], chosen[item] = scores[row, item] if higher else best[item], row if higher else chosen[item]
+    return chosen

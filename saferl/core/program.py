@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saferl.core.arrays import Array, Floats, Ints
+from saferl.core.arrays import Array, Floats, Ints, for_kernel
 from saferl.core.expr import Expr, Op, nodes_in_order
 from saferl.core.jit import kernel
 
@@ -48,7 +48,7 @@ class Program:
         if inputs.ndim != 2 or len(inputs) != len(self.inputs):
             raise ValueError(f"Expected {len(self.inputs)} rows of inputs, got shape {inputs.shape}.")
         out = np.empty((len(self.outputs), inputs.shape[1]))
-        _run(self._code, self._values, self._outputs, np.require(inputs, np.float64, ["C", "W"]), out)
+        _run(self._code, self._values, self._outputs, for_kernel(inputs, np.float64), out)
         return out
 
 

@@ -1,5 +1,6 @@
 """Runs one batch of episodes in lockstep and records them."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
-from saferl.core.arrays import Array, Batch, Floats, Ints, Keys, take_rows
+from saferl.core.arrays import Array, Batch, Floats, Ints, Keys, for_kernel, take_rows
 from saferl.core.errors import SafeRLError
 from saferl.core.jit import kernel
 from saferl.core.random import Draws
@@ -60,7 +61,7 @@ def run_batch(
                 observations = frame.observations
                 _refuse_nan(observations, "the environment's observation is NaN")
                 rows = frame.signals[: len(recorded)]
-                recorder.add(lanes, np.vstack([rows, *own.values()]) if own else rows)
+                recorder.add(lanes, np.concatenate([rows, list(own.values())]) if own else rows)
                 if frame.ended.any():
                     recorder.finished[lanes[frame.ended]] = True
                     running = ~frame.ended
@@ -103,7 +104,7 @@ def _steer(simulator: Simulator, draws: Draws, of_environment: Draws) -> Draws:
 
 def _refuse_nan(batch: Batch, message: str) -> None:
     for leaf in leaves(batch):
-        if leaf.dtype.kind == "f" and np.isnan(leaf.min()):
+        if leaf.dtype.kind == "f" and math.isnan(leaf.min()):
             raise EpisodeError(int(np.argwhere(np.isnan(leaf))[0, 0]), message)
 
 
@@ -111,16 +112,23 @@ def _checked(actions: Array, space: gym.Space[Any], episodes: int) -> Array:
     """A model, unlike most real environments, would quietly accept an impossible action."""
     actions = np.asarray(actions)
     shape = (episodes, *(space.shape or ()))
-    if actions.size != np.prod(shape) or actions.dtype.kind not in "biuf":
+    if actions.size != math.prod(shape) or actions.dtype.kind not in "biuf":
         raise EpisodeError(0, f"the agent's action {actions[:1].tolist()} does not fit the action space {space}")
     _refuse_nan(actions, "the agent's action is NaN")
     converted = actions.reshape(shape).astype(space.dtype, copy=False)
     if isinstance(space, gym.spaces.Discrete):
         flat = actions.reshape(shape)
-        wrong = (flat < space.start) | (flat >= space.start + space.n) | (flat != converted)
-        if wrong.any():
-            raise EpisodeError(int(wrong.argmax()), f"the agent's action {flat[wrong][0]} is not in {space}")
+        if (lane := _first_outside(for_kernel(flat, np.float64), int(space.start), int(space.n))) >= 0:
+            raise EpisodeError(lane, f"the agent's action {flat[lane]} is not in {space}")
     return converted
+
+
+@kernel
+def _first_outside(actions: Floats, start: int, count: int) -> int:
+    for lane in range(len(actions)):
+        if not (start <= actions[lane] < start + count and actions[lane] == np.floor(actions[lane])):
+            return lane
+    return -1
 
 
 class _Recorder:

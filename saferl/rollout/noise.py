@@ -86,6 +86,8 @@ class Noise:
         if self.observation is None:
             return observations
         noise = self._draw(draws, "observation", self.observation)
+        if isinstance(observations, np.ndarray):
+            return np.asarray(observations + noise.reshape(observations.shape), observations.dtype)
         ends = np.cumsum([leaf[0].size for leaf in leaves(observations)])
         parts = iter(np.split(noise, ends[:-1], axis=1))
         return map_batch(lambda leaf: (leaf + next(parts).reshape(leaf.shape)).astype(leaf.dtype), observations)
@@ -116,7 +118,7 @@ class Noise:
             del sizes["action"]
         for purpose, size in sizes.items():
             if size is not None and not self.bounded:
-                total -= 0.5 * np.sum(draws.normal(purpose, len(size))[:, size > 0] ** 2, axis=1)
+                total -= 0.5 * (draws.normal(purpose, len(size))[:, size > 0] ** 2).sum(axis=1)
         return total
 
     def _draw(self, draws: Draws, purpose: str, size: Floats) -> Floats:

@@ -41,3 +41,9 @@ def test_activations_stay_within_half_the_error_that_proofs_allow(activation):
 def test_diverged_weights_are_refused():
     with pytest.raises(SafeRLError, match="NaN"):
         Layer([[np.nan]], [0.0])
+
+
+def test_the_first_of_the_highest_scores_is_taken():
+    scores = np.random.default_rng(0).choice([-np.inf, -1, 0, 1, np.inf, np.nan], (500, 4)).astype(np.float32)
+    network = Network((Layer(np.eye(4), np.zeros(4)),))
+    np.testing.assert_array_equal(network.actions(scores), scores.argmax(axis=1))
