@@ -22,7 +22,7 @@ LOST_AT, WON_AT, SINKS = 0, 1, 2
 #: What `unfold` needs for every node, reachable or not.
 BYTES_A_NUMBER = 4
 _NODES_A_CHUNK = 1 << 14
-# Edges are held twice while their parts are joined.
+# An edge takes half of this, and a chain copies its edges to solve it.
 _BYTES_AN_EDGE, _BYTES_A_CHOICE = 24, 40
 
 
@@ -119,8 +119,17 @@ def unfold(size: int, actions: int, starts: Ints, start_chances: Floats, expand:
                 targets.append(place(part.targets))
                 chances.append(part.chances)
                 advance(len(nodes))
-    edges = offsets_of(np.concatenate(counts)), np.concatenate(targets), np.concatenate(chances)
+    edges = offsets_of(_joined(counts)), _joined(targets), _joined(chances)
     return Mdp(np.concatenate(found), actions, *edges, first, start_chances)
+
+
+def _joined(parts: list[Array]) -> Array:
+    """Empties `parts` as it goes, so that the edges are never held twice."""
+    whole = np.empty(end := sum(map(len, parts)), parts[0].dtype)
+    while parts:
+        part = parts.pop()
+        whole[end - len(part) : end], end = part, end - len(part)
+    return whole
 
 
 def unfold_product(product: Product) -> Mdp:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from saferl.core.arrays import Bools, Floats
+from saferl.core.arrays import Array
+from saferl.finite.extremes import extreme_risks
 from saferl.finite.game import solve
 from saferl.finite.mdp import SINKS, Mdp, unfold_product, with_action_noise
 from saferl.finite.product import Product
@@ -16,18 +17,14 @@ _TIE = 1 + 1e-12
 def solve_risks(product: Product, settings: ProbabilisticSettings, noise: float, steps: int, workers: int) -> Solved:
     """`noise` is the chance that an action is replaced after the shield. The remaining risk is for `steps` steps."""
     mdp = unfold_product(product)
-    later = mdp.risks(settings.horizon - 1, lambda risks: with_action_noise(risks, noise).min(axis=1))
-    risks = with_action_noise(mdp.action_risks(later), noise)
-    least = risks.min(axis=1, keepdims=True)
-    limit = least * (1 + settings.threshold) if settings.relative else np.maximum(least, settings.threshold)
-    allowed = risks <= limit * _TIE
-    ranks = allowed.astype(np.uint8) + (risks <= least * _TIE)
+    ranks = _ranks(mdp, settings, noise, workers)
+    worst, best, unshielded = map(mdp.from_start, extreme_risks(mdp, ranks > 0, noise, steps, workers))
     metrics = {
         "winning_states": solve(product, product.starts, workers).winning_count,
         "reachable_states": len(mdp.nodes) - SINKS,
-        "remaining_risk": _extreme_risk(mdp, allowed, noise, steps, worst=True),
-        "best_case_risk": _extreme_risk(mdp, allowed, noise, steps, worst=False),
-        "unshielded_risk": _extreme_risk(mdp, np.ones_like(allowed), noise, steps, worst=True),
+        "remaining_risk": worst,
+        "best_case_risk": best,
+        "unshielded_risk": unshielded,
         "risk_steps": steps,
     }
     order = mdp.nodes.argsort()
@@ -43,9 +40,11 @@ def describe_risks(solved: Solved) -> str:
     )
 
 
-def _extreme_risk(mdp: Mdp, allowed: Bools, noise: float, steps: int, *, worst: bool) -> float:
-    def choose(risks: Floats) -> Floats:
-        among = np.where(allowed, with_action_noise(risks, noise), float(not worst))
-        return np.asarray(among.max(axis=1) if worst else among.min(axis=1))
-
-    return mdp.from_start(mdp.risks(steps, choose))
+def _ranks(mdp: Mdp, settings: ProbabilisticSettings, noise: float, workers: int) -> Array:
+    """Shape (states, actions): 2 for the safest, 1 for the others that are allowed, and 0 for the rest."""
+    every_action = np.ones((len(mdp.nodes), mdp.actions), bool)
+    later = extreme_risks(mdp, every_action, noise, settings.horizon - 1, workers).best
+    risks = with_action_noise(mdp.action_risks(later), noise)
+    least = risks.min(axis=1, keepdims=True)
+    limit = least * (1 + settings.threshold) if settings.relative else np.maximum(least, settings.threshold)
+    return np.asarray((risks <= limit * _TIE).astype(np.uint8) + (risks <= least * _TIE))
