@@ -137,7 +137,7 @@ def test_examples_run(page, heavy, folder, cache):
     if "[library tutorial](library.md)" in PAGES[page].read_text(encoding="utf-8"):
         exec(examples("library.md")[0].text, names)
     if tracked := any("RUN_ID" in one.text for one in chosen):
-        (summary,) = run(Command("env=cartpole agent=ppo"), cache, tracked=True)
+        summary, *_ = run(Command("env=cartpole agent=ppo"), cache, tracked=True)
         chosen = [replace(one, text=one.text.replace("RUN_ID", summary["mlflow_run_id"])) for one in chosen]
     for example in sorted(dict.fromkeys(chosen), key=lambda one: not isinstance(one, File)):
         if isinstance(example, File):
