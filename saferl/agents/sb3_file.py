@@ -57,7 +57,11 @@ def read_zip(path: Path) -> SavedAgent:
 def _member(archive: zipfile.ZipFile, name: str, path: Path) -> bytes:
     # An agent that was unpacked and zipped again has its files in a folder.
     found = [entry for entry in archive.infolist() if entry.filename.rpartition("/")[2] == name]
-    require(len(found) == 1, f"{path} is not one Stable-Baselines3 agent: it has {len(found)} files named '{name}'.")
+    require(
+        len(found) == 1,
+        f"{path} is truncated, or not one Stable-Baselines3 agent: it has {len(found)} files named '{name}'. "
+        "Copy it again, or write it with model.save.",
+    )
     require(
         found[0].file_size <= MAX_UNPACKED_BYTES,
         f"{path}: '{name}' unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, which is more than saferl reads.",

@@ -23,8 +23,13 @@ def reading(path: Path | str, what: str, *more: type[Exception]) -> Iterator[Non
     """`what` is the kind of file, as in "a shield". An entry that the block finds missing or malformed is damage."""
     try:
         yield
+    except FileNotFoundError as error:
+        raise SafeRLError(f"There is no file {Path(path).resolve()}. Give the path of {what}.") from error
     except (*DAMAGE, *more) as error:
-        raise SafeRLError(f"{path} is not {what} saved by saferl ({type(error).__name__}: {error}).") from error
+        raise SafeRLError(
+            f"{path} is damaged, or not {what} saved by saferl ({type(error).__name__}: {str(error).rstrip('.')}). "
+            "Copy it again, or make it anew."
+        ) from error
 
 
 def check_format(path: Path | str, found: object, *known: int) -> None:

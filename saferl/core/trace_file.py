@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +11,12 @@ from saferl.core.errors import require
 from saferl.core.stored import check_format, reading
 from saferl.core.traces import Traces
 
+if TYPE_CHECKING:
+    from pyarrow import Table
+
 FORMAT = 1
+#: Parquet compresses so well that its size says nothing about the memory it takes.
+MAX_VALUES = 1 << 29
 _KEY = b"saferl"
 _INDEX = ("episode", "position", "finished")
 
@@ -31,16 +37,33 @@ def save_traces(traces: Traces, path: Path | str) -> None:
     step_signals = sorted(traces.step_signals & traces.signals.keys())
     header = {"format": FORMAT, "signals": column_of, "step_signals": step_signals}
     # Real numbers seldom repeat, so a dictionary of them would only cost time.
-    pq.write_table(pa.table(columns, metadata={_KEY: json.dumps(header)}), path, use_dictionary=list(_INDEX))
+    pq.write_table(
+        pa.table(columns, metadata={_KEY: json.dumps(header)}),
+        path,
+        use_dictionary=list(_INDEX),
+        write_page_checksum=True,
+    )
+
+
+def read_parquet(path: Path | str) -> "Table":
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
+        require(
+            values <= MAX_VALUES,
+            f"{path} holds {values:,} values, and the limit is {MAX_VALUES:,}. Keep fewer columns or episodes in it.",
+        )
+        return file.read()
 
 
 def load_traces(path: Path | str) -> Traces:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     require(Path(path).is_file(), f"There is no file {Path(path).resolve()}.")
     with reading(path, "a trace file", pa.ArrowException):
-        table = pq.ParquetFile(path).read()
+        table = read_parquet(path)
         require(_KEY in (table.schema.metadata or ()), f"{path} is not a trace file saved by saferl: it has no header.")
         header = json.loads(table.schema.metadata[_KEY])
         check_format(path, header["format"], FORMAT)

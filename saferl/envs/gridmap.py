@@ -1,5 +1,6 @@
 """Gridworld maps: read from text, or generated from a seed."""
 
+import heapq
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,13 +94,15 @@ def _generate(settings: GridworldSettings) -> GridMap:
     grid = np.full((side, side), "#")
     # Each cell has a random price, and the cheapest neighbour opens next. That leaves the walls scattered.
     price = generator.random((side, side))
-    border = {divmod(int(price.argmin()), side)}
+    border = [(price.min(), divmod(int(price.argmin()), side))]
+    met = {border[0][1]}
     for _ in range(side * side - settings.walls):
-        row, column = cheapest = min(border, key=price.__getitem__)
-        border.remove(cheapest)
+        row, column = cheapest = heapq.heappop(border)[1]
         grid[cheapest] = "."
-        around = ((row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1))
-        border.update(cell for cell in around if min(cell) >= 0 and max(cell) < side and grid[cell] == "#")
+        for cell in ((row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1)):
+            if min(cell) >= 0 and max(cell) < side and cell not in met:
+                met.add(cell)
+                heapq.heappush(border, (price[cell], cell))
     pieces = ["S", *"G" * settings.goals, *generator.choice(list(FACINGS), settings.guards)]
     grid.flat[generator.choice(np.flatnonzero(grid == "."), len(pieces), replace=False)] = pieces
     return GridMap(tuple("".join(row) for row in grid))

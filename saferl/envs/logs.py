@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.errors import SafeRLError, did_you_mean, require
 from saferl.core.result import Scope
-from saferl.core.trace_file import load_traces
+from saferl.core.trace_file import load_traces, read_parquet
 from saferl.core.traces import Traces
 from saferl.envs.logs_settings import LogsSettings
 from saferl.envs.logs_table import CellError, NumberReader, plain_name, read_csv
@@ -56,7 +56,7 @@ def read_logs(settings: LogsSettings | str | Path, formulas: str = "") -> Record
     except CellError as error:
         raise SafeRLError(f"{path}, {error}") from error
     except (OSError, pa.ArrowException) as error:
-        raise SafeRLError(f"env.path: cannot read {path}: {error}") from error
+        raise SafeRLError(f"env.path: cannot read {path} ({str(error).rstrip('.')}). Save or copy it again.") from error
     traces = recording.traces
     if settings.finished is not None:
         traces = replace(traces, finished=np.full(len(traces), settings.finished))
@@ -95,7 +95,7 @@ def _noting_selection(traces: Traces, path: Path, selected: bool) -> Recording:
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     """Indexed by row number. A column of equally long lists becomes `name[0]`, `name[1]` and so on."""
-    table = pq.ParquetFile(path).read().flatten()
+    table = read_parquet(path).flatten()
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         cells = column.to_pandas().rename(name)

@@ -51,7 +51,9 @@ def read_message(stream: IO[bytes]) -> Message:
         raise ProtocolError(f"{line[:200]!r} is not the header of a message") from error
     room = MAX_ARRAY_BYTES
     for name, kind, shape in listed:
-        if len(shape) > _MAX_AXES or not all(type(size) is int and 0 <= size <= MAX_ARRAY_BYTES for size in shape):
+        counts = len(shape) <= _MAX_AXES and all(type(size) is int and size >= 0 for size in shape)
+        # NumPy refuses vast axes even in an empty array.
+        if not counts or math.prod(filter(None, shape)) > MAX_ARRAY_BYTES:
             raise ProtocolError(f"the array {name} cannot have the shape {shape[: _MAX_AXES + 1]}")
         length = math.prod(shape) * kind.itemsize
         room -= length

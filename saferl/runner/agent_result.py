@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from saferl.agents.q_table import QTable
 from saferl.agents.settings import FileSettings, UntrainedSettings
-from saferl.agents.training import EPISODES_FILE, History
-from saferl.core.errors import SafeRLError
+from saferl.agents.training import History
 from saferl.core.plotting import NEUTRAL, SAFE, UNDECIDED, UNSAFE, new_figure
 from saferl.core.policy import Policy
 from saferl.core.result import Curve, Result
-from saferl.core.trace_file import load_traces
+from saferl.core.traces import Traces
 from saferl.spec.formula import Formula
 
 if TYPE_CHECKING:
@@ -30,11 +28,7 @@ def loaded_result(policy: Policy, settings: UntrainedSettings) -> Result:
     return Result(summary, metrics={"cached": 0, "training_violations": 0})
 
 
-def training_result(policy: Policy, folder: Path, formula: Formula, cached: bool) -> Result:
-    try:
-        history, traces = History.load(folder), load_traces(folder / EPISODES_FILE)
-    except (OSError, ValueError, KeyError, TypeError, SafeRLError) as error:
-        raise SafeRLError(f"The cached agent is damaged ({error}). Delete {folder} to train it again.") from error
+def training_result(policy: Policy, history: History, traces: Traces, formula: Formula, cached: bool) -> Result:
     best = history.best
     metrics = {
         "cached": int(cached),

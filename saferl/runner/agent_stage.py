@@ -21,10 +21,20 @@ from saferl.agents.settings import (
     TrainingSettings,
     UntrainedSettings,
 )
-from saferl.agents.training import TRAINING_VERSION, check_training, checkpoint_in, resolve_device
+from saferl.agents.training import (
+    EPISODES_FILE,
+    TRAINING_VERSION,
+    History,
+    check_training,
+    checkpoint_in,
+    resolve_device,
+)
+from saferl.core.errors import SafeRLError
 from saferl.core.policy import Policy
 from saferl.core.result import Result
 from saferl.core.shield import Shield
+from saferl.core.stored import DAMAGE
+from saferl.core.trace_file import load_traces
 from saferl.envs.environment import Environment
 from saferl.runner.agent_cache import cached_folder
 from saferl.runner.agent_model import RUNS_SCHEME, download_model, model_uri
@@ -111,9 +121,12 @@ def _trained(
         cache, label, (*key, *(one.fingerprint for one in (shield, retraining) if one)), train
     )
     source = checkpoint_in(folder, settings.deterministic)
-    policy = make_agent(env, source)
+    try:
+        policy, history, traces = make_agent(env, source), History.load(folder), load_traces(folder / EPISODES_FILE)
+    except (*DAMAGE, SafeRLError) as error:
+        raise SafeRLError(f"The cached agent is damaged. Delete {folder} to train it again.") from error
     policy.name = algorithm
-    result = training_result(policy, folder, spec.formula, cached)
+    result = training_result(policy, history, traces, spec.formula, cached)
     if isinstance(settings, TrainingSettings) and settings.starts and not shield:
         drills = f"They were drills of at most {settings.drill_steps} steps from wide starts (agent.starts)."
         result = replace(result, summary=f"{result.summary} {drills}")

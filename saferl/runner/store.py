@@ -49,6 +49,12 @@ def check_reachable(uri: str) -> None:
         f"MLflow no longer keeps runs in a plain folder, such as {uri}. Use {_SQLITE}PATH/mlflow.db or a server's "
         f"address. {_ADVICE}",
     )
+    # SQLAlchemy would cut or decode the path, and so open another file. MLflow does not undo an escape.
+    require(
+        not (uri.startswith(_SQLITE) and re.search(r"\?|%[0-9A-Fa-f]{2}", uri)),
+        f"MLflow cannot keep its store at {uri.removeprefix(_SQLITE)}, because of the ? or % in that path. "
+        f"Rename the folder, or set tracking.uri={_SQLITE}PATH/mlflow.db to a place elsewhere.",
+    )
     if uri.startswith(_SERVER):
         import requests
 

@@ -108,6 +108,7 @@ class CemSettings(StressSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         at_least(self, "stress", 10, "population")
+        at_most(self, "stress", 100_000, "population")
         between(self, "stress", 0, 1, "elite")
 
 
