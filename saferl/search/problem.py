@@ -116,6 +116,16 @@ class StressProblem:
         """Whether likelihoods cover all that is drawn after the start."""
         return self._probe[2] or (self.size > 0 and not self.seeded_steps)
 
+    @property
+    def transparent(self) -> bool:
+        """Whether the normal numbers decide all that happens. A probe alone would overlook what is seldom drawn."""
+        env = self.loop.env
+        if isinstance(env, SimulationEnvironment):
+            declared = env.description.grey
+        else:
+            declared = env.model is not None and self.loop.policy.deterministic
+        return declared and not (self.seeded_start or self.seeded_steps)
+
     def sample(self, generator: np.random.Generator, count: int) -> Scripts:
         """Ordinary episodes."""
         seeds = generator.integers(2**64, size=(count, self.horizon + 1), dtype=np.uint64)

@@ -24,6 +24,8 @@ class Bets:
     stakes: Floats
     #: The share of the capital on each stake. They sum to at most 1.
     shares: Floats
+    #: Whether each stake is divided by the mean that it bets against, and so is the share of the capital at risk.
+    relative: bool = False
 
     @classmethod
     def around(cls, stake: float) -> "Bets":
@@ -39,15 +41,22 @@ class Bets:
         octave, flat = np.arange(float(_OCTAVES)), 1 - math.log2(probability)
         return cls(2**-octave / probability, flat / ((octave + flat) * (octave + flat + 1)))
 
+    @classmethod
+    def at_any_scale(cls, count: int) -> "Bets":
+        """For `count` samples whose mean may be of any order of magnitude."""
+        octaves = np.arange(math.log2(count) / 2 + 3)
+        return cls(2**-octaves, np.full(len(octaves), 1 / len(octaves)), relative=True)
+
     def log_capital(self, mean: float, points: Floats, weights: Floats) -> Floats:
         """After `weights[..., i]` samples at `points[i]`. It falls as `mean` rises."""
-        capped = self.stakes >= _MOST_AT_RISK / mean
-        stakes = np.append(self.stakes[~capped], _MOST_AT_RISK / mean)
+        stakes = self.stakes / mean if self.relative else self.stakes
+        capped = stakes >= _MOST_AT_RISK / mean
+        stakes = np.append(stakes[~capped], _MOST_AT_RISK / mean)
         shares = np.append(self.shares[~capped], self.shares[capped].sum())
-        logs = weights @ np.log1p(np.outer(points - mean, stakes))
-        largest = logs.max(axis=-1, keepdims=True)
         with np.errstate(divide="ignore"):
-            return np.asarray(largest[..., 0] + np.log(np.exp(logs - largest) @ shares))
+            logs = np.log(shares) + weights @ np.log1p(np.outer(points - mean, stakes))
+        largest = logs.max(axis=-1, keepdims=True)
+        return np.asarray(largest[..., 0] + np.log(np.exp(logs - largest).sum(axis=-1)))
 
     def lower_limit(self, tally: Tally, alpha: float) -> float:
         """The largest mean that is refuted, rounded down."""

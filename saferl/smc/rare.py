@@ -1,11 +1,12 @@
 """The probability of a failure too rare for ordinary sampling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtr
 
 from saferl.core.arrays import Floats
-from saferl.core.binomial import clopper_pearson
 from saferl.core.counterexample import Counterexample
 from saferl.core.errors import require
 from saferl.core.progress import progress
@@ -17,20 +18,25 @@ from saferl.rollout.noise import Noise
 from saferl.rollout.script import Layout
 from saferl.rollout.settings import Disturbance
 from saferl.search.problem import StressProblem, generator_for, horizon_of
-from saferl.smc.rare_importance import Mixture, failing, fit_mixture, importance
+from saferl.smc.rare_centres import failing, find_centres, refined
+from saferl.smc.rare_importance import Mixture, fit_mixture, importance
+from saferl.smc.rare_report import describe
 from saferl.smc.rare_sampler import Estimate, Sampler
 from saferl.smc.rare_settings import RareSettings
-from saferl.smc.rare_splitting import find_levels, split, typical_failures, with_sudden_check
+from saferl.smc.rare_splitting import Pilot, find_levels, split, typical_failures, with_sudden_check
 from saferl.spec.spec import Spec
 
 _LEVELS_SHARE = 0.125
+_CENTRES_SHARE = 0.17
 _MIXTURE_SHARE = 0.2
+_GIVEN_SHARE = 0.05
 _PROBES_SHARE = 0.01
 # From this share of failures on, ordinary sampling is precise, and its interval is sound.
 _COMMON = 0.03
+# With so many failures, it gives a narrower sound interval than splitting.
+_ENOUGH_FAILURES = 40
 # A centre with more numbers than this cannot be fitted well enough from a pilot.
 _LARGEST_SIZE = 150
-_METHODS = {"ordinary": "ordinary sampling", "importance": "importance sampling", "splitting": "multilevel splitting"}
 
 
 def check_rare(env: Environment, spec: Spec, disturbance: Disturbance, settings: RareSettings) -> None:
@@ -55,7 +61,8 @@ def rare(
     with progress("smc: episodes", settings.max_episodes) as advance:
         sampler = Sampler(problem, generator_for(seed, "smc/rare"), advance)
         method, estimate = _estimate(sampler, settings, _normals_of(failures, problem))
-    return _result(problem, settings, method, estimate, sampler.episodes)
+    result = describe(estimate, method, _blind_spot(problem, method), settings, sampler.episodes)
+    return replace(result, scope=loop.scope(compiled=problem.compiled and loop.env.model is not None))
 
 
 def _normals_of(failures: Sequence[Counterexample], problem: StressProblem) -> Floats:
@@ -68,58 +75,42 @@ def _normals_of(failures: Sequence[Counterexample], problem: StressProblem) -> F
 
 
 def _estimate(sampler: Sampler, settings: RareSettings, given: Floats) -> tuple[str, Estimate]:
-    problem, budget = sampler.problem, settings.max_episodes
+    problem, budget, kappa = sampler.problem, settings.max_episodes, settings.kappa
     pilot = find_levels(sampler, int(budget * _LEVELS_SHARE))
-    method: str = settings.method
-    if method == "auto":
-        grey = 0 < problem.size <= _LARGEST_SIZE and not problem.seeded_steps
-        method = "ordinary" if pilot.share >= _COMMON else "importance" if grey else "splitting"
+    method = _automatic(sampler, pilot, given, budget) if settings.method == "auto" else settings.method
     if method == "splitting" and len(pilot.failures):
         probes = int(budget * _PROBES_SHARE) * (problem.size > 0)
-        estimate = split(sampler, pilot, budget - sampler.episodes - probes, settings.kappa)
+        estimate = split(sampler, pilot, budget - sampler.episodes - probes, kappa)
         return method, with_sudden_check(sampler, estimate, probes)
-    mixture, typical = Mixture(np.zeros((1, problem.size)), np.ones(1)), np.empty((0, problem.size))
     if method == "importance":
         typical = failing(sampler, typical_failures(sampler, pilot, int(budget * _LEVELS_SHARE)))
-        mixture = fit_mixture(sampler, given, typical, int(budget * _MIXTURE_SHARE), settings.defensive)
-    method = method if len(mixture.centres) > 1 else "ordinary"
-    return method, importance(sampler, mixture, typical, budget - sampler.episodes, settings.kappa)
+        centres, ended = find_centres(sampler, given, typical, int(budget * _CENTRES_SHARE))
+        if len(centres):
+            mixture = fit_mixture(sampler, centres, typical, int(budget * _MIXTURE_SHARE), settings.defensive)
+            estimate = importance(sampler, mixture, typical, budget - sampler.episodes, kappa)
+            diagnostics = {**estimate.diagnostics, "search_ended": int(ended)}
+            return method, replace(estimate, asymptotic=estimate.asymptotic if ended else None, diagnostics=diagnostics)
+    ordinary = Mixture(np.zeros((1, problem.size)), np.ones(1))
+    return "ordinary", importance(sampler, ordinary, given[:0], budget - sampler.episodes, kappa)
 
 
-def _sound_interval(method: str, estimate: Estimate, kappa: float) -> tuple[float, float]:
-    """Clopper-Pearson on the ordinary episodes. By Markov's inequality, an unbiased estimate bounds it from below."""
-    lower, upper = map(float, clopper_pearson(*estimate.ordinary, kappa))
-    if method != "ordinary":
-        lower = max(float(clopper_pearson(*estimate.ordinary, kappa / 2)[0]), estimate.value * kappa / 4)
-    return min(lower, upper), upper
+def _automatic(sampler: Sampler, pilot: Pilot, given: Floats, budget: int) -> str:
+    problem = sampler.problem
+    if pilot.share >= _COMMON:
+        return "ordinary"
+    if 0 < problem.size <= _LARGEST_SIZE and not problem.seeded_steps:
+        return "importance"
+    if pilot.guess * budget >= _ENOUGH_FAILURES:
+        return "ordinary"
+    # Levels follow the distance, and so can lead past a likelier way of failing that stress testing has found.
+    sizes = np.linalg.norm(refined(sampler, given, int(budget * _GIVEN_SHARE)), axis=1) if problem.size else []
+    return "importance" if ndtr(-np.min(sizes, initial=np.inf)) > pilot.guess else "splitting"
 
 
-def _result(problem: StressProblem, settings: RareSettings, method: str, estimate: Estimate, episodes: int) -> Result:
-    safe = _sound_interval(method, estimate, settings.kappa)
-    asymptotic = None if settings.sound or method == "ordinary" else estimate.asymptotic
-    lower, upper = np.minimum(asymptotic or safe, 1.0).tolist()
-    value = min(estimate.value, 1.0)
-    narrow = (upper - lower) / 2 <= settings.epsilon * (value if settings.relative else 1.0)
-    trouble = ""
-    if not value:
-        trouble = "no failure was reached. Raise smc.max_episodes, or let stress=cem find one first"
-    elif method != "ordinary" and not estimate.asymptotic:
-        trouble = "the diagnostics are poor. Raise smc.max_episodes, or try the other smc.method"
-    elif not narrow:
-        trouble = "the interval is wider than smc.epsilon. Raise smc.max_episodes"
-    kind = "only asymptotic" if asymptotic else "sound"
-    summary = (
-        f"The violation probability is about {value:.4g}, and in [{lower:.4g}, {upper:.4g}] with "
-        f"{100 * (1 - settings.kappa):.10g}% confidence. The interval is {kind} "
-        f"({_METHODS[method]}, {episodes:,} episodes).{f' Not converged: {trouble}.' if trouble else ''}"
-    )
-    metrics = {"estimate": value, "lower": lower, "upper": upper, "episodes": episodes, "converged": int(not trouble)}
-    metrics |= {"sound": int(not asymptotic), "sound_lower": safe[0], "sound_upper": safe[1], **estimate.diagnostics}
-    assumptions = ["The estimate uses fresh episodes only. The pilot's, which are counted too, just guide them."]
-    if asymptotic:
-        assumptions.append(
-            "An asymptotic interval holds only if the pilot found every way of failing that matters. "
-            f"No diagnostic can rule out another. The sound interval is [{safe[0]:.3g}, {safe[1]:.3g}]."
-        )
-    scope = problem.loop.scope(compiled=problem.compiled and problem.loop.env.model is not None)
-    return Result(summary, None, scope, metrics, assumptions=assumptions)
+def _blind_spot(problem: StressProblem, method: str) -> str:
+    """Why the search for other ways of failing was no thorough one. Empty if it was."""
+    if not problem.transparent:
+        return "a sudden fault may hide in random numbers that the loop keeps to itself"
+    if method == "splitting":
+        return "splitting can miss a way of failing that the distance does not announce"
+    return f"{problem.size:,} numbers an episode are too many to search" * (problem.size > _LARGEST_SIZE)

@@ -8,16 +8,17 @@ import numpy as np
 from saferl.core.arrays import Floats, Ints
 from saferl.rollout.script import Scripts
 from saferl.search.problem import Episodes, StressProblem
+from saferl.smc.tally import Interval
 
 
 @dataclass(frozen=True)
 class Estimate:
     #: Unbiased.
     value: float
-    #: None where the diagnostics are too poor for it.
-    asymptotic: tuple[float, float] | None
-    #: The failures among those of its episodes that were ordinary ones, and the number of those.
-    ordinary: tuple[int, int]
+    #: Holds whatever the pilot has missed.
+    sound: Interval
+    #: An upper limit that holds if it has missed nothing. None where the diagnostics are too poor for one.
+    asymptotic: float | None
     diagnostics: Mapping[str, float]
 
 

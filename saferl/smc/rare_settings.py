@@ -19,8 +19,9 @@ class RareSettings:
     epsilon: float = 0.1
     relative: bool = True
     kappa: float = 0.05
-    #: Whether to report the sound interval, which for a rare failure is very wide, in place of the asymptotic one.
-    sound: bool = False
+    #: Whether the upper limit is the sound one, which lies far above a rare failure's probability, or the asymptotic.
+    #: By default it is asymptotic only after a thorough search for other ways of failing, and only if that converges.
+    sound: bool | None = None
     #: The share of importance sampling's episodes that are ordinary ones. No weight exceeds its reciprocal.
     defensive: float = 0.5
 

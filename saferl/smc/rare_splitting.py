@@ -5,20 +5,24 @@ survivors are resampled and grow into Markov chains that leave the distribution 
 unchanged. All states of the chains are used. With levels and moves fixed beforehand the product is unbiased.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from saferl.core.arrays import Floats, Ints
 from saferl.core.binomial import clopper_pearson
 from saferl.rollout.script import Scripts
+from saferl.smc.betting import Bets
 from saferl.smc.rare_sampler import Estimate, Sampler, effective_count
+from saferl.smc.tally import UNIT, Interval, Tally
 
 _SURVIVING = 0.2
 _CHAIN = 10
 _ACCEPTANCE = 0.35
 _PILOT_LEVELS = 24
-_REPLICATES = 20
+_FEWEST_REPLICATES = 20
 # Episodes with an extreme number are this many times as likely as the estimate.
 _EXTREME_ODDS = 20
 
@@ -31,6 +35,8 @@ class Pilot:
     failures: Scripts
     #: The share of its ordinary episodes that failed.
     share: float
+    #: A rough estimate of the probability.
+    guess: float
 
 
 def find_levels(sampler: Sampler, budget: int) -> Pilot:
@@ -39,6 +45,7 @@ def find_levels(sampler: Sampler, budget: int) -> Pilot:
     scripts = sampler.sample(chains * _CHAIN)
     closest = sampler.run(scripts)[0]
     share, reach, levels = float(np.isneginf(closest).mean()), 0.7, list[tuple[float, float]]()
+    guess = 1.0
     while sampler.episodes + len(scripts) <= end:
         # Ties must not hold a level where it is.
         level = min(
@@ -47,10 +54,11 @@ def find_levels(sampler: Sampler, budget: int) -> Pilot:
         if level == -np.inf:
             break
         levels.append((float(level), reach))
+        guess *= float(np.mean(closest <= level))
         parents = sampler.generator.choice(np.flatnonzero(closest <= level), chains)
         scripts, closest, accepted = _grow(sampler, scripts[parents], closest[parents], level, reach)
         reach = float(np.clip(reach * np.exp(1.5 * (accepted - _ACCEPTANCE)), 0.02, 1.0))
-    return Pilot(levels, scripts[np.isneginf(closest)], share)
+    return Pilot(levels, scripts[np.isneginf(closest)], share, guess * float(np.isneginf(closest).mean()))
 
 
 def typical_failures(sampler: Sampler, first: Pilot, budget: int) -> Floats:
@@ -63,28 +71,30 @@ def typical_failures(sampler: Sampler, first: Pilot, budget: int) -> Floats:
 
 def split(sampler: Sampler, pilot: Pilot, budget: int, kappa: float) -> Estimate:
     """Independent replicates, each of which is one unbiased estimate."""
-    from scipy.special import stdtrit
-
-    chains = max(1, budget // (_REPLICATES * (_CHAIN + (_CHAIN - 1) * len(pilot.levels))))
-    groups = np.array_split(np.arange(_REPLICATES), min(_REPLICATES, 1 + _REPLICATES * chains // sampler.problem.batch))
+    # The sound lower limit narrows only with their number, and the chains need episodes too.
+    replicates = max(_FEWEST_REPLICATES, math.isqrt(budget) // 20)
+    chains = max(1, budget // (replicates * (_CHAIN + (_CHAIN - 1) * len(pilot.levels))))
+    groups = np.array_split(np.arange(replicates), min(replicates, 1 + replicates * chains // sampler.problem.batch))
     parts = [_replicates(sampler, pilot, len(group), chains) for group in groups]
     values, failures = np.concatenate([values for values, _ in parts]), sum(failures for _, failures in parts)
-    mean, effective, interval = float(values.mean()), effective_count(values), None
-    if effective >= _REPLICATES / 2 and values.all() and np.ptp(values) > 0:
+    mean, effective, upper = float(values.mean()), effective_count(values), None
+    if effective >= replicates / 2 and values.all() and np.ptp(values) > 0:
         # On a logarithmic scale, since a product is skewed.
-        error = stdtrit(_REPLICATES - 1, 1 - kappa / 2) * values.std(ddof=1) / mean / np.sqrt(_REPLICATES)
+        error = stdtrit(replicates - 1, 1 - kappa / 2) * values.std(ddof=1) / mean / np.sqrt(replicates)
         # That alone covers too seldom. It is widened by what one more replicate as large as the largest would add.
-        error += (values.max() / mean - 1) / _REPLICATES
-        interval = mean * np.exp(-error), mean * np.exp(error)
-    diagnostics = {"levels": len(pilot.levels) + 1, "replicates": _REPLICATES, "effective_replicates": effective}
+        error += (values.max() / mean - 1) / replicates
+        upper = mean * math.exp(error)
+    diagnostics = {"levels": len(pilot.levels) + 1, "replicates": replicates, "effective_replicates": effective}
     diagnostics["extinct_replicates"] = int(np.sum(values == 0))
-    return Estimate(mean, interval, (failures, _REPLICATES * chains * _CHAIN), diagnostics)
+    sound = Interval(
+        Bets.at_any_scale(replicates).lower_limit(Tally(UNIT).plus(values), kappa / 2),
+        float(clopper_pearson(failures, replicates * chains * _CHAIN, kappa)[1]),
+    )
+    return Estimate(mean, sound, upper, diagnostics)
 
 
 def with_sudden_check(sampler: Sampler, estimate: Estimate, count: int) -> Estimate:
-    """Drops the interval if the failures with one extreme number alone exceed it: levels miss a sudden fault."""
-    from scipy.special import ndtri
-
+    """Drops the asymptotic limit if failures with one extreme number exceed it: levels miss a sudden fault."""
     chance, size, generator = _EXTREME_ODDS * estimate.value, sampler.problem.size, sampler.generator
     # Beyond a small chance, episodes with two extreme numbers would be counted twice.
     if not count or not estimate.asymptotic or chance > 0.1:
@@ -96,8 +106,8 @@ def with_sudden_check(sampler: Sampler, estimate: Estimate, count: int) -> Estim
         scripts.normals[np.arange(rows), generator.integers(size, size=rows)] = extremes
         hits += int(np.isneginf(sampler.run(scripts)[0]).sum())
     sudden = chance * float(clopper_pearson(hits, count)[0])
-    interval = estimate.asymptotic if sudden <= estimate.asymptotic[1] else None
-    return replace(estimate, asymptotic=interval, diagnostics={**estimate.diagnostics, "sudden_lower": sudden})
+    upper = estimate.asymptotic if sudden <= estimate.asymptotic else None
+    return replace(estimate, asymptotic=upper, diagnostics={**estimate.diagnostics, "sudden_lower": sudden})
 
 
 def _replicates(sampler: Sampler, pilot: Pilot, count: int, chains: int) -> tuple[Floats, int]:
