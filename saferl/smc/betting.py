@@ -28,12 +28,13 @@ class Bets:
     relative: bool = False
 
     @classmethod
-    def around(cls, stake: float) -> "Bets":
-        """A quarter on `stake`, most on larger ones that pay where the variance is low, the rest on smaller ones."""
+    def around(cls, stake: float, larger: float = 0.55) -> "Bets":
+        """The share `larger` on stakes above `stake`, which pay where the variance is low. The rest on it and below."""
         up, down = np.arange(1.0, _OCTAVES), np.arange(1.0, _OCTAVES / 2)
-        stakes = np.concatenate([[stake, np.inf], stake * 2**up, stake / 2**down])
-        shares = [[0.25, 0.55 * 6 / (_OCTAVES + 5)], 0.55 * 6 / ((up + 5) * (up + 6)), 0.4 / ((down + 1) * (down + 2))]
-        return cls(stakes, np.concatenate(shares))
+        above = np.append(6 / ((up + 5) * (up + 6)), 6 / (_OCTAVES + 5))
+        below = np.append(5 / 9, 8 / 9 / ((down + 1) * (down + 2)))
+        stakes = np.concatenate([stake * 2**up, [np.inf, stake], stake / 2**down])
+        return cls(stakes, np.concatenate([larger * above, (1 - larger) * below]))
 
     @classmethod
     def against(cls, probability: float) -> "Bets":

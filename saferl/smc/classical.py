@@ -1,11 +1,14 @@
 """Textbook intervals for a mean. All but `ebstop` are meant for a number of samples that was fixed in advance."""
 
 import math
+from bisect import bisect_left
 
-from scipy.special import ndtri, stdtrit
+from scipy.special import betainc, ndtri, stdtrit
 
 from saferl.core import binomial
 from saferl.smc.tally import Interval, Tally
+
+_GRID = 1 << 40
 
 
 def clopper_pearson(tally: Tally, kappa: float) -> Interval:
@@ -19,6 +22,35 @@ def hoeffding(tally: Tally, kappa: float) -> Interval:
 def hoeffding_radius(count: int, kappa: float) -> float:
     """For samples in [0, 1]. It is also the half-width of the DKW band, with Massart's constant."""
     return math.sqrt(math.log(2 / kappa) / (2 * count))
+
+
+def bentkus(tally: Tally, kappa: float) -> Interval:
+    """Sharper than Hoeffding's. No sum of samples in [0, 1] has a larger mean excess over any t than the binomial."""
+    return Interval(_bentkus_lower(tally, kappa / 2), -_bentkus_lower(tally.mirrored(), kappa / 2))
+
+
+def bentkus_size(radius: float, kappa: float) -> int:
+    """Enough samples in [0, 1] for this radius: by the mean of the normal tail, with room for the binomial's steps."""
+    beyond = math.exp(-(ndtri(kappa / 2) ** 2) / 2) / math.sqrt(2 * math.pi) / (kappa / 2)
+    return math.ceil((beyond / (2 * radius) + 0.5) ** 2)
+
+
+def _bentkus_lower(tally: Tally, alpha: float) -> float:
+    """By Markov's inequality, the sum exceeds t + E max(B - t, 0) / alpha with probability at most alpha."""
+    count, low, span = tally.count, tally.bounds.lower, 2 * tally.bounds.half_width
+    seen = min((tally.mean - low) / span, 1.0)
+
+    def limit(mean: float, t: int) -> float:
+        reached = betainc(t, count - t, mean) if t else 1.0
+        return float(t + (count * mean * reached - t * betainc(t + 1, count - t, mean)) / alpha)
+
+    def stands(index: int) -> bool:
+        mean = seen * index / _GRID
+        # Any t is sound, and the binomial's quantile is best.
+        t = int(count * mean - ndtri(alpha) * math.sqrt(count * mean * (1 - mean)))
+        return count * seen <= min(limit(mean, min(near, count - 1)) for near in (t, t + 1))
+
+    return low + span * seen * (bisect_left(range(_GRID), True, lo=1, key=stands) - 1) / _GRID
 
 
 def wilson(tally: Tally, kappa: float) -> Interval:

@@ -14,6 +14,8 @@ from saferl.smc.tally import UNIT, Interval, Tally
 
 #: The share of kappa that a planned rule leaves to a confidence sequence, which answers wherever the plan does not end.
 RESERVE = 0.2
+# In `betting_bentkus`, the share of kappa for the bound that serves high variance. The bets then lean to low variance.
+_BENTKUS_SHARE, _LARGER_STAKES = 0.4, 0.9
 # Tunes the bets where no accuracy is asked for, as a share of the range.
 _USUAL_EPSILON = 0.02
 _FEWEST_FOR_APPROXIMATE = 100
@@ -107,6 +109,8 @@ def choose_method(question: Question) -> Method:
     if name in ("betting", "ebstop"):
         always = _betting(question, kappa) if name == "betting" else partial(classical.ebstop, kappa=kappa)
         return Method(name, always, name, FixedSize(question.size, always) if question.size else None)
+    if name == "betting_bentkus":
+        return _betting_bentkus(question)
     running = _betting(question, RESERVE * kappa)
     if name in _FIXED_SIZE:
         return _of_fixed_size(question, name, _FIXED_SIZE[name], running, "betting")
@@ -129,10 +133,10 @@ def _automatic(question: Question) -> str:
         return "clopper_pearson"
     if question.binomial and question.epsilon is not None:
         return "inverse_binomial" if question.relative else "sequential_clopper_pearson"
-    return "betting"
+    return "betting_bentkus" if question.size or (question.epsilon and not question.relative) else "betting"
 
 
-def _betting(question: Question, kappa: float) -> Callable[[Tally], Interval]:
+def _betting(question: Question, kappa: float, **shares: float) -> Callable[[Tally], Interval]:
     """The central stake is the best one for the wanted accuracy at the largest variance that the bounds allow."""
     if question.size:
         stake = 4 * classical.hoeffding_radius(question.size, kappa)
@@ -140,7 +144,16 @@ def _betting(question: Question, kappa: float) -> Callable[[Tally], Interval]:
         stake = 4 * _USUAL_EPSILON
     else:
         stake = question.epsilon if question.relative else 2 * question.epsilon / question.bounds.half_width
-    return partial(betting, kappa=kappa, bets=Bets.around(stake))
+    return partial(betting, kappa=kappa, bets=Bets.around(stake, **shares))
+
+
+def _betting_bentkus(question: Question) -> Method:
+    """Betting, which low variance ends early, and one look by Bentkus's bound, which ends even the worst case."""
+    kappa = _BENTKUS_SHARE * question.kappa
+    running = _betting(question, question.kappa - kappa, larger=_LARGER_STAKES)
+    size = question.size or _worst_case_size(question, "betting_bentkus", kappa)
+    plan = FixedSize(size, lambda tally: running(tally).within(classical.bentkus(tally, kappa)))
+    return Method("betting_bentkus", running, "betting", plan)
 
 
 def _of_fixed_size(
@@ -161,6 +174,8 @@ def _worst_case_size(question: Question, name: str, kappa: float) -> int:
         f"{key}.method={name} must know its number of episodes in advance. Use smc=fixed, an absolute {key}.epsilon, "
         "or method=auto.",
     )
+    if name == "betting_bentkus":
+        return classical.bentkus_size(epsilon / (2 * question.bounds.half_width), kappa)
     size = min(MOST_SAMPLES, math.ceil(2 * math.log(2 / kappa) * (question.bounds.half_width / epsilon) ** 2) + 1)
     too_few = 0
     while name == "clopper_pearson" and size - too_few > 1:

@@ -13,8 +13,8 @@ Kind = Literal[
     "return", "episode_length", "goal", "truncation", "unsuccessful_termination",
 ]  # fmt: skip
 MethodName = Literal[
-    "auto", "sequential_clopper_pearson", "inverse_binomial", "betting", "ebstop", "clopper_pearson", "hoeffding",
-    "dkw", "wilson", "normal", "student_t", "sequential_student_t", "chow_robbins",
+    "auto", "sequential_clopper_pearson", "inverse_binomial", "betting_bentkus", "betting", "ebstop",
+    "clopper_pearson", "hoeffding", "dkw", "wilson", "normal", "student_t", "sequential_student_t", "chow_robbins",
 ]  # fmt: skip
 #: The name under which the violation probability of `spec.formula` appears in tables.
 MAIN = "violation"

@@ -109,7 +109,7 @@ def test_mean_episodes_for_a_relative_error():
         assert plan.interval(Tally(count=count)).half_width <= 0.1 * plan.hits / count
 
 
-@pytest.mark.parametrize("method", ["auto", "hoeffding", "dkw", "betting", "ebstop"])
+@pytest.mark.parametrize("method", ["auto", "hoeffding", "dkw", "betting", "betting_bentkus", "ebstop"])
 def test_fixed_runs_cover_every_probability(method):
     plan = choose_method(Question(binomial=True, size=60, method=method)).plan
     points = stops(plan.ends, 60)

@@ -11,6 +11,7 @@ from scipy import stats
 
 from saferl.core.errors import SafeRLError
 from saferl.smc.betting import Bets
+from saferl.smc.classical import bentkus, bentkus_size
 from saferl.smc.methods import Question, choose_method
 from saferl.smc.tally import UNBOUNDED, UNIT, Interval, Tally
 from saferl.smc.tracker import Tracker
@@ -67,7 +68,7 @@ def test_quantiles_agree_with_scipy(level):
 
 
 @pytest.mark.parametrize("reward", REWARDS)
-@pytest.mark.parametrize("method", ["betting", "dkw", "hoeffding", "ebstop"])
+@pytest.mark.parametrize("method", ["betting", "betting_bentkus", "dkw", "hoeffding", "ebstop"])
 def test_fixed_intervals_cover(method, reward):
     draw, mean = REWARDS[reward]
     rng, question = np.random.default_rng(2), Question(size=150, method=method, kappa=0.2)
@@ -115,6 +116,35 @@ def test_mean_episodes_for_a_reward_of_low_variance():
     runs = [run(rng.normal(0.5, 0.05, 2000).clip(0, 1), epsilon=0.01) for _ in range(8)]
     assert all(one.converged for one in runs)
     assert np.mean([one.count for one in runs]) <= 500
+
+
+def test_a_reward_at_both_bounds_needs_fewer_episodes_than_hoeffdings_bound():
+    one = run(np.random.default_rng(5).integers(2, size=20_000), epsilon=0.01)
+    assert one.converged
+    assert one.count < math.log(2 / 0.05) / (2 * 0.01**2)
+
+
+@pytest.mark.parametrize(("radius", "kappa"), [(0.3, 0.2), (0.1, 1e-6), (0.05, 0.02), (0.001, 0.02)])
+def test_the_size_planned_for_bentkus_is_enough_for_any_samples(radius, kappa):
+    size = bentkus_size(radius, kappa)
+    totals = np.concatenate([np.linspace(0, size, 21), size / 2 + np.linspace(-3, 3, 25)])
+    widest = max(bentkus(Tally(UNIT, count=size, total=total), kappa).half_width for total in totals)
+    assert 0.7 * radius < widest <= radius
+
+
+@given(st.floats(0.01, 0.99), st.lists(st.floats(0.001, 1), min_size=3, max_size=3), st.integers(1, 12))
+@settings(max_examples=25)
+def test_bentkus_covers_any_three_values_exactly(middle, odds, size):
+    values, chances = np.array([0, middle, 1]), np.divide(odds, sum(odds))
+    counts = np.array([(a, b, size - a - b) for a in range(size + 1) for b in range(size + 1 - a)])
+    lower, upper = np.array([bentkus(Tally(UNIT, count=size, total=total), 0.2) for total in counts @ values]).T
+    masses = stats.multinomial.pmf(counts, size, chances)
+    assert max(masses[lower > values @ chances].sum(), masses[upper < values @ chances].sum()) <= 0.1
+
+
+def test_a_stake_without_a_share_does_not_drown_the_others():
+    tally = Tally(UNIT).plus(np.ones(100_000))
+    assert 1 - 1e-4 < Bets.against(1.0).lower_limit(tally, 0.025) < 0.025 ** (1 / 100_000)
 
 
 @pytest.mark.parametrize("method", ["auto", "ebstop", "sequential_student_t", "chow_robbins"])
