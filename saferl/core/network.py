@@ -100,10 +100,13 @@ class Network:
         return out.T
 
     def actions(self, outputs: Array) -> Array:
-        """Action indices of shape (batch,), or with a head float32 actions of shape (batch, outputs)."""
+        """Action indices of shape (batch,), or with a head actions of shape (batch, outputs).
+
+        Those are float64, since the nearest float32 number to a limit of a float64 space may lie outside the space.
+        """
         if self.head is None:
             return first_highest(for_kernel(outputs.T, np.float32))
-        return self.head_program(outputs.T).T.astype(np.float32)
+        return self.head_program(outputs.T).T
 
     @cached_property
     def input_program(self) -> Program:

@@ -38,6 +38,9 @@ class Labels:
         ends = (model.events["terminated"] != 0) & ~(model.play_on & play_on)
         rows = np.stack([*(model.events[name] for name in names), ends], axis=1)
         kinds, kind_of_event = np.unique(rows, axis=0, return_inverse=True)
+        if kinds[:, -2].all():
+            # Position 0 ends no episode, even if every step does.
+            kinds = np.vstack([kinds, [*kinds[0, :-2], 0, 0]])
         read = [(digit.stride, digit.radix) for digit in model.digits if not digit.signals.keys().isdisjoint(signals)]
         labels = cls(
             tuple(sorted(signals)), play_on, names, kinds, kind_of_event, np.array(read, np.int64).reshape(-1, 2)

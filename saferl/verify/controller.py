@@ -11,6 +11,7 @@ from saferl.bounds import affine
 from saferl.bounds.affine import Affine
 from saferl.bounds.graph import enclose, enclose_all, implied
 from saferl.bounds.linearization import Linearizer
+from saferl.bounds.rounding import FLOAT32
 from saferl.core import ops
 from saferl.core.arrays import Bools, Floats
 from saferl.core.errors import require
@@ -62,6 +63,7 @@ class Controller:
         names = problem.env.action_names
         #: The engine's cast of a continuous action to the type of its space.
         self.cast = Program(names, [ops.float32(var(name)) for name in names])
+        self._head = policy.network.head if policy.network else None
 
     @property
     def assumptions(self) -> list[str]:
@@ -101,18 +103,36 @@ class Controller:
     def continuous(self, observation: Sequence[Affine], symbols: int, batch: int) -> list[Affine]:
         if self.network is not None and self.bounds is not None:
             inputs = self.network_input(observation, symbols, batch)
-            outputs = self.bounds.enclose(inputs, np.eye(self.network.output_size))
-            return enclose(self.network.head_program, outputs.rows())
+            values = self.bounds.enclose(inputs, np.eye(self.network.output_size)).rows()
+            for program in self.head_programs:
+                values = enclose(program, values)
+            return values
         if self.program is not None:
             return enclose(self.cast, enclose(self.program, observation))
         return list(map(affine.interval, *self.limits))
+
+    @property
+    def head_programs(self) -> list[Program]:
+        """One after the other, from the network's outputs to the action that is applied."""
+        if self.network is None or self._head is None:
+            raise TypeError("The agent has no network with continuous actions.")
+        # The outputs are float32 numbers already, so only a limit that they are clipped to can need rounding.
+        limits = np.array([*self._head.low, *self._head.high, self._head.limit])
+        exact = self.space.dtype == np.float64 or np.array_equal(limits, limits.astype(np.float32))
+        return [self.network.head_program, *[self.cast] * (not exact)]
 
     @property
     def limits(self) -> tuple[list[float], list[float]]:
         """Of each component of a continuous action."""
         if not isinstance(self.space, gym.spaces.Box):
             raise TypeError("Discrete actions have no limits.")
-        return self.space.low.ravel().tolist(), self.space.high.ravel().tolist()
+        low, high = self.space.low.ravel().astype(np.float64), self.space.high.ravel().astype(np.float64)
+        if (head := self._head) is not None:
+            # A squashed action is scaled in float32, which can carry it just past an end.
+            slack = FLOAT32 * (np.abs(head.low) + np.abs(head.high)) if head.squash else 0.0
+            low = np.minimum(low, (head.low - slack).astype(self.space.dtype))
+            high = np.maximum(high, (head.high + slack).astype(self.space.dtype))
+        return low.tolist(), high.tolist()
 
     def network_input(self, observation: Sequence[Affine], symbols: int, batch: int) -> Affine:
         if self.network is None:

@@ -101,10 +101,10 @@ def _act(stepper: Stepper, query: Query, seen: Sequence[Term], required: int, po
         scores = query.network(network.layers, layers, query.run(network.input_program, seen))
         if not controller.discrete:
             outputs = linearizer.enclose(inputs, np.eye(len(scores))).rows()
-            return query.run(
-                network.head_program,
-                [score._replace(bounds=known) for score, known in zip(scores, outputs, strict=True)],
-            )
+            terms = [score._replace(bounds=known) for score, known in zip(scores, outputs, strict=True)]
+            for program in controller.head_programs:
+                terms = query.run(program, terms)
+            return terms
     if not controller.discrete:
         if controller.program is not None:
             return query.run(controller.cast, query.run(controller.program, seen))

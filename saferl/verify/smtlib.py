@@ -141,6 +141,9 @@ class Query:
                 terms.append(inputs[int(value)])
             elif op is Op.CONST or (self.presolve and bounds.low.item() == bounds.high.item()):
                 terms.append(fixed(bounds.low.item()))
+            elif not bounds.finite.item():
+                # It may overflow, which no real number does.
+                raise UnboundedError
             else:
                 for arg in args if op in _EXACT else ():
                     # Each use of a value must see the same symbol, or Z3 could round it differently for each.
