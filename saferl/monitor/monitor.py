@@ -106,7 +106,8 @@ def _run(
 
 def _confirmed(loop: Loop, spec: Spec, findings: Findings, count: int, seed: int) -> list[Counterexample]:
     episodes = findings.columns["episode"][findings.outcomes[MAIN].violated][: count * _TRIES_A_COUNTEREXAMPLE]
-    replays = (confirm(loop, spec.formula, key) for key in episode_keys(seed, STAGE, episodes).tolist())
+    keys = episode_keys(seed, STAGE, episodes).tolist()
+    replays = (confirm(loop, spec.formula, key, episode=episode) for key, episode in zip(keys, episodes, strict=True))
     return list(islice(filter(None, replays), count))
 
 

@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 
 
 def confirm(
-    loop: Loop, formula: "Formula", key: int, start: Floats | None = None, horizon: int | None = None
+    loop: Loop, formula: "Formula", key: int, start: Floats | None = None, horizon: int | None = None, episode: int = 0
 ) -> Counterexample | None:
-    """Run the episode of this key in the real environment, agent in the loop. None unless it violates `formula`."""
+    """Run the episode of this key in the real environment, agent in the loop. None unless it violates `formula`.
+
+    `episode` only labels the trace, and any error on the way.
+    """
     signals = list(dict.fromkeys([*loop.env.default_signals, *sorted(formula.signals)]))
-    return _if_violating(formula, key, start, _run_one(loop, key, start, signals, horizon))
+    return _if_violating(formula, key, start, _run_one(loop, key, episode, start, signals, horizon))
 
 
 def confirm_actions(loop: Loop, formula: "Formula", key: int, simulated: Traces) -> Counterexample | None:
@@ -55,17 +58,17 @@ def replay(loop: Loop, counterexample: Counterexample) -> Traces:
 
         layout = Layout(env, loop.noise)
         player = Player(layout, script_of(counterexample, layout))
-    return _run_one(scripted, counterexample.key, counterexample.start, signals, len(actions), player)
+    episode = int(recorded.episodes[0])
+    return _run_one(scripted, counterexample.key, episode, counterexample.start, signals, len(actions), player)
 
 
 def _run_one(
-    loop: Loop, key: int, start: Floats | None, signals: list[str], horizon: int | None, player: "Player | None" = None
-) -> Traces:
+    loop: Loop, key: int, episode: int, start: Floats | None, signals: list[str], horizon: int | None,
+    player: "Player | None" = None,
+) -> Traces:  # fmt: skip
     starts = None if start is None else np.array([start], np.float64)
     keys = np.array([key], np.uint64)
-    return run_batch(
-        loop, keys, np.zeros(1, np.int64), signals, starts=starts, horizon=horizon, real=True, player=player
-    )
+    return run_batch(loop, keys, np.array([episode]), signals, starts=starts, horizon=horizon, real=True, player=player)
 
 
 class Script(Policy):

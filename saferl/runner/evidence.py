@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from saferl.core.result import Result, Scope, Verdict
-from saferl.runner.record import StageRecord
+from saferl.runner.record import StageRecord, on_twin
 
 #: The stages that judge the run's own agent. Repair, for one, speaks of another.
 _JUDGES = ("monitor", "verifier", "stress", "smc")
@@ -33,7 +33,7 @@ def weigh(stages: Mapping[str, StageRecord]) -> Answer:
     best, worst = (results[name].verdict if name else None for name in (in_favour, against))
     if contradiction(stages):
         headline, tone = "No answer: the results contradict each other, so trust none of them.", Verdict.VIOLATED
-    elif against and worst != Verdict.VIOLATED and _on_twin(results[against]):
+    elif against and worst != Verdict.VIOLATED and on_twin(results[against]):
         headline, tone = "Not known: it fails on the twin, which is not the real task.", Verdict.UNKNOWN
     elif against and worst != Verdict.FAILS_ON_FIT:
         cause = "it failed a statistical test" if worst == Verdict.REJECTED else "it was seen to break the requirement"
@@ -43,7 +43,7 @@ def weigh(stages: Mapping[str, StageRecord]) -> Answer:
         headline, tone = f"No: {cause}, within the scope below.{elsewhere}", Verdict.VIOLATED
     elif best == Verdict.PROVED:
         headline, tone = "Yes, within the scope below: it is proved. Nothing is proved beyond that scope.", best
-    elif in_favour and best == Verdict.ACCEPTED and _on_twin(results[in_favour]):
+    elif in_favour and best == Verdict.ACCEPTED and on_twin(results[in_favour]):
         headline, tone = "Not known: it passed a test on the twin, which is not the real task.", Verdict.UNKNOWN
     elif best == Verdict.ACCEPTED:
         headline, tone = "Probably: it passed a statistical test. That is no proof.", best
@@ -73,10 +73,6 @@ def contradiction(stages: Mapping[str, StageRecord]) -> str | None:
 
 def _judgements(stages: Mapping[str, StageRecord]) -> dict[str, Result]:
     return {name: stage.result for name, stage in stages.items() if name.partition("/")[0] in _JUDGES}
-
-
-def _on_twin(result: Result) -> bool:
-    return result.scope is not None and result.scope.dynamics == "twin"
 
 
 def _covers(proof: Scope, failure: Scope, step: int) -> bool:

@@ -19,6 +19,10 @@ VERDICT_WORDS = {
 _DECISIVE = (Verdict.PROVED, Verdict.VIOLATED, Verdict.ACCEPTED, Verdict.REJECTED)
 
 
+def on_twin(result: Result) -> bool:
+    return result.scope is not None and result.scope.dynamics == "twin"
+
+
 class Status(StrEnum):
     RUNNING = "running"
     FINISHED = "finished"
@@ -108,17 +112,19 @@ class RunRecord:
         """Why `fail_on` does not let this run pass, or None if it does."""
         if (fail_on := self.settings.get("fail_on", "none")) == "none" or "sweep" in self.stages:
             return None
-        verdicts = {name: stage.result.verdict for name, stage in self.stages.items() if stage.result.verdict}
+        verdicts: dict[str, str] = {name: one.result.verdict for name, one in self.stages.items() if one.result.verdict}
+        twins = [name for name in verdicts if verdicts[name] == Verdict.ACCEPTED and on_twin(self.stages[name].result)]
+        verdicts |= dict.fromkeys(twins, "accepted only on the twin")
         # Monitoring can never prove, so its `unknown` would otherwise fail every run.
         if verdicts.get("monitor") == Verdict.UNKNOWN and len(verdicts) > 1:
             del verdicts["monitor"]
         # A safety case tries every analysis, and one that succeeds makes up for those that could not decide.
         if self.family and {Verdict.PROVED, Verdict.ACCEPTED}.intersection(verdicts.values()):
             verdicts = {name: verdict for name, verdict in verdicts.items() if verdict in _DECISIVE}
-        passing = set(Verdict) - {Verdict.VIOLATED, Verdict.REJECTED}
+        fails: set[str] = {Verdict.VIOLATED, Verdict.REJECTED}
         if fail_on == "unknown":
-            passing = {Verdict.PROVED, Verdict.ACCEPTED}
+            fails = set(verdicts.values()) - {Verdict.PROVED, Verdict.ACCEPTED}
             if not verdicts:
                 return "fail_on=unknown: no stage gave a verdict."
-        failing = [f"{name} is {verdict}" for name, verdict in verdicts.items() if verdict not in passing]
+        failing = [f"{name} is {verdict}" for name, verdict in verdicts.items() if verdict in fails]
         return f"fail_on={fail_on}: {', '.join(failing)}." if failing else None

@@ -17,7 +17,7 @@ _MAX_REACH = 2.0
 #: A direction in which the samples spread less than this, in standard deviations, counts as unseen.
 _FLAT = 1e-7
 #: Leaves room for a state that is typed with a few digits.
-_OFF_RELATION = 1e-3
+OFF_RELATION = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,13 @@ class Transitions:
         flat = right[sizes <= _FLAT * np.sqrt(len(standard))]
         return np.asarray(flat @ np.eye(len(self.scale))[varying])
 
+    @property
+    def state_relations(self) -> Floats:
+        """The same functions, over the state in its own units."""
+        return np.asarray((self.relations / self.scale)[:, : self.coordinates])
+
     def obeys_relations(self, state: Floats) -> bool:
-        moved = (state - self.states[0]) / self.scale[: self.coordinates]
-        return bool(np.all(np.abs(self.relations[:, : self.coordinates] @ moved) <= _OFF_RELATION))
+        return bool(np.all(np.abs(self.state_relations @ (state - self.states[0])) <= OFF_RELATION))
 
     @cached_property
     def influence(self) -> Floats:

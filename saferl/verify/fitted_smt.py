@@ -12,7 +12,7 @@ from saferl.core.result import Result, Verdict
 from saferl.risk.models import Logistic
 from saferl.risk.risk import Risk
 from saferl.verify.fitted_boxes import UNDETERMINED, Answer, check_boxes
-from saferl.verify.fitted_model import LocalFit, Transitions
+from saferl.verify.fitted_model import OFF_RELATION, LocalFit, Transitions
 from saferl.verify.fitted_settings import FittedSmtSettings
 from saferl.verify.smt_query import Question
 from saferl.verify.smtlib import MARGIN, number
@@ -27,12 +27,15 @@ def verify_fitted_smt(risk: Risk, settings: FittedSmtSettings | None = None) -> 
     return replace(result, assumptions=[*result.assumptions, _NOTE])
 
 
-def ask(box: Box, fit: LocalFit, model: Logistic) -> Question:
-    """Satisfiable if the successor of some point of the box has log-odds of at least the margin."""
+def ask(box: Box, fit: LocalFit, model: Logistic, data: Transitions) -> Question:
+    """Satisfiable if a point of the box obeys the relations, and its successor's log-odds reach the margin."""
     names = tuple(f"x{index}" for index in range(len(box.low)))
     lines = ["(set-logic QF_LRA)", *(f"(declare-const {name} Real)" for name in (*names, MARGIN))]
     for name, low, high in zip(names, box.low.tolist(), box.high.tolist(), strict=True):
         lines.append(f"(assert (<= {number(low)} {name} {number(high)}))")
+    for row in data.state_relations:
+        moved = _linear(row, names, -row @ data.states[0])
+        lines.append(f"(assert (<= {number(-OFF_RELATION)} {moved} {number(OFF_RELATION)}))")
     standardised = [f"z{index}" for index in range(len(names))]
     for name, row, offset, mean, scale in zip(
         standardised, fit.matrix, fit.offset, model.mean, model.scale, strict=True
@@ -66,7 +69,7 @@ class _Search:
             return Answer(Verdict.UNKNOWN, CONSTANT_RISK)
         if not fit.covers(box):
             return Answer(Verdict.UNKNOWN, UNDETERMINED)
-        question = ask(box, fit, self._model)
+        question = ask(box, fit, self._model, self.data)
         possible, _ = question.solve(seconds / 2, self._limit - error)
         if possible == "unsat":
             return Answer(Verdict.HOLDS_ON_FIT)

@@ -89,6 +89,8 @@ def test_counterexamples_replay(result, loop, spec):
     assert result.verdict is Verdict.VIOLATED
     steps = [spec.formula.evaluate(replay(loop, one)).violation_step[0] for one in result.counterexamples]
     assert steps == result.tables["episodes"]["violation_step"].dropna().tolist()[: SETTINGS.counterexamples]
+    violating = result.tables["episodes"].dropna(subset="violation_step")["episode"].tolist()
+    assert [one.trace.episodes[0] for one in result.counterexamples] == violating[: len(steps)]
 
 
 def test_the_first_violating_traces_are_saved_and_the_cap_is_stated(result, episodes, tmp_path):

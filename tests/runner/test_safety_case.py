@@ -9,7 +9,7 @@ from saferl.core.result import Result, Scope, Verdict
 from saferl.core.traces import Traces
 from saferl.runner.evidence import contradiction, weigh
 from saferl.runner.options import OPTIONS
-from saferl.runner.record import StageRecord
+from saferl.runner.record import RunRecord, StageRecord
 
 BOX = Scope("the start box (x in [0, 1])", "10 steps", dynamics="real, through its model")
 EPISODES = Scope("the start distribution", "whole episodes of at most 50 steps")
@@ -63,6 +63,19 @@ def test_statistics_of_the_twin_do_not_answer_for_the_real_task(verdict, lower, 
     for dynamics, opening in (("real", real), ("twin", "Not known")):
         found = Result("", verdict, replace(EPISODES, dynamics=dynamics), {"lower": lower})
         assert weigh(stages(smc=found)).headline.startswith(opening)
+
+
+@pytest.mark.parametrize(
+    ("fail_on", "dynamics", "failure"),
+    [
+        ("unknown", "real", None),
+        ("unknown", "twin", "fail_on=unknown: smc is accepted only on the twin."),
+        ("violated", "twin", None),
+    ],
+)
+def test_a_test_that_only_the_twin_passed_does_not_pass_the_run(fail_on, dynamics, failure, tmp_path):
+    passed = stages(smc=Result("", Verdict.ACCEPTED, replace(EPISODES, dynamics=dynamics)))
+    assert RunRecord(tmp_path, "", settings={"fail_on": fail_on}, stages=passed).failing_verdicts() == failure
 
 
 def test_a_run_that_contradicts_itself_fails(saferl, stage):

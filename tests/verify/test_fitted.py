@@ -130,6 +130,17 @@ def test_the_answer_is_unknown_where_the_data_do_not_determine_the_fit():
         assert (result.verdict == Verdict.UNKNOWN) == (words != "holds in 1")
 
 
+def test_a_witness_obeys_the_relations_that_every_record_does():
+    rng = np.random.default_rng(0)
+    xs = rng.uniform(-1, 1, (400, 1)) * 0.9 ** np.arange(11)
+    rows = [{"x": x, "y": 1 - 2 * x, "cost": x + rng.normal(0, 0.1, 11) > 0.5} for x in xs]
+    risk = risk_of_traces(Traces.from_episodes(rows), NO_COST, LogisticSettings(horizon=1), SCOPE)
+    result = verify_fitted_smt(risk, FittedSmtSettings(center=(0.6, -0.2), radius=0.3, scales=()))
+    (row,) = result.tables["regions"].to_dict("records")
+    assert row["verdict"] == Verdict.FAILS_ON_FIT
+    assert row["witness y"] == pytest.approx(1 - 2 * row["witness x"], abs=2e-3)
+
+
 @pytest.fixture(scope="module")
 def walk():
     """From 0, one up with chance 0.3 a step. It ends at 3 with a cost, or is cut off after 12 steps."""
