@@ -7,8 +7,9 @@ import numpy as np
 
 from saferl.core.network import Activation, BoxHead, Layer, Network
 from saferl.core.policy import Policy
+from saferl.core.program import Program
 from saferl.envs.environment import Environment
-from saferl.envs.model import Model
+from saferl.envs.model import Model, trace_model
 
 
 class PlainPolicy(Policy):
@@ -91,3 +92,27 @@ def line(stride=1.0, edge=100.0, max_steps=50):
     return Environment(
         lambda: gym.wrappers.TimeLimit(Line(stride, edge), max_steps), name="line", model=LineModel(stride, edge)
     )
+
+
+class Modelled(gym.Env):
+    """The real environment of a model that has no other."""
+
+    def __init__(self, model, actions):
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(model.state),), np.float64)
+        self.action_space = actions
+        self._graph = graph = trace_model(model, self.observation_space, actions, None)
+        self._step = Program(graph.step_inputs, [*graph.next_state, graph.after_step["terminated"]])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self._graph.start.at(self.np_random.random(len(self._graph.state_names)))
+        return self.state.copy(), {}
+
+    def step(self, action):
+        out = self._step(np.concatenate([self.state, np.ravel(action), [0]])[:, None])[:, 0]
+        self.state = out[:-1]
+        return self.state.copy(), 0.0, bool(out[-1]), False, {}
+
+
+def modelled(model, actions):
+    return Environment(lambda: gym.wrappers.TimeLimit(Modelled(model, actions), 150), model=model)

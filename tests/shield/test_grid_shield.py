@@ -12,11 +12,9 @@ from saferl import ops
 from saferl.agents.heuristics import RandomPolicy
 from saferl.core.errors import SafeRLError
 from saferl.core.policy import Policy
-from saferl.core.program import Program
 from saferl.core.shield import INTERVENED
-from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
-from saferl.envs.model import Model, trace_model
+from saferl.envs.model import Model
 from saferl.finite.game import LOST, WON
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
@@ -26,7 +24,7 @@ from saferl.shield.follower import index_in
 from saferl.shield.grid_synthesis import GridGame, ShieldNotFoundError
 from saferl.shield.settings import GameSettings
 from saferl.spec.spec import make_spec
-from tests.builders import balancer, line
+from tests.builders import balancer, line, modelled
 
 environment = cache(make_environment)
 FORMULAS = [
@@ -37,30 +35,6 @@ FORMULAS = [
     "G(abs(x) < 1.5 & (v > 0.5 -> WX(action_size < 0.9)))",
     "G(abs(x) < 1.5) & G(x > 0.6 -> F[0,12](x < 0.9))",
 ]
-
-
-class Modelled(gym.Env):
-    """The real environment of a model that has no other."""
-
-    def __init__(self, model, actions):
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(model.state),), np.float64)
-        self.action_space = actions
-        self._graph = graph = trace_model(model, self.observation_space, actions, None)
-        self._step = Program(graph.step_inputs, [*graph.next_state, graph.after_step["terminated"]])
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.state = self._graph.start.at(self.np_random.random(len(self._graph.state_names)))
-        return self.state.copy(), {}
-
-    def step(self, action):
-        out = self._step(np.concatenate([self.state, np.ravel(action), [0]])[:, None])[:, 0]
-        self.state = out[:-1]
-        return self.state.copy(), 0.0, bool(out[-1]), False, {}
-
-
-def modelled(model, actions):
-    return Environment(lambda: gym.wrappers.TimeLimit(Modelled(model, actions), 150), model=model)
 
 
 class Cart(Model):
