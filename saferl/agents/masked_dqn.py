@@ -42,9 +42,9 @@ class MaskedNormalize(VecNormalize):
     def save(self, save_path: str) -> None:
         stock: Any = VecNormalize(DummyVecEnv([lambda: self.envs[0].env]), gamma=self.gamma)
         own: Any = self.obs_rms
-        size = len(stock.obs_rms.mean)
-        stock.obs_rms.mean, stock.obs_rms.var, stock.obs_rms.count = own.mean[:size], own.var[:size], own.count
-        stock.ret_rms = self.ret_rms
+        size = stock.obs_rms.mean.size
+        stock.obs_rms.mean.flat, stock.obs_rms.var.flat = own.mean[:size], own.var[:size]
+        stock.obs_rms.count, stock.ret_rms = own.count, self.ret_rms
         stock.save(save_path)
 
 

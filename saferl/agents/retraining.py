@@ -92,7 +92,10 @@ def continue_from(origin: FileSettings, model: BaseAlgorithm) -> None:
     else:
         pairs.append((normalizer.obs_rms, saved["obs_rms"]))
     for moments, old in pairs:
-        moments.mean, moments.var = (as_array(old.state[name]).astype(np.float64) for name in ("mean", "var"))
+        for name in ("mean", "var"):
+            values = as_array(old.state[name])
+            # Under a shield, a DQN's observation ends in the mask, which has no saved statistics.
+            getattr(moments, name).flat[: values.size] = values
         moments.count = float(as_array(old.state["count"]))
     # The penalty changes the scale of returns, which a long history would hide.
     normalizer.ret_rms.count = min(normalizer.ret_rms.count, _RETURN_HISTORY)

@@ -95,8 +95,10 @@ def stack(rows: Sequence[Affine], symbols: int, batch: int) -> Affine:
 
 
 def concatenate(parts: Sequence[Affine]) -> Affine:
-    """Along the batch."""
-    return Affine(*(np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in Affine.__slots__))
+    """Along the batch. Either all parts are plain intervals, or none is."""
+    fields = ([getattr(part, name) for part in parts] for name in Affine.__slots__)
+    joined: list[Any] = [None if arrays[0] is None else np.concatenate(arrays, axis=-1) for arrays in fields]
+    return Affine(*joined)
 
 
 def _mix(a: Affine, weight_a: Any, b: Affine, weight_b: Any) -> Floats | None:

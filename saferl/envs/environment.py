@@ -140,8 +140,8 @@ class Environment:
     def require_model(self, user: str) -> ModelGraph:
         if self.model is None:
             raise SafeRLError(
-                f"{user} needs a white-box model, and {self.name} has none. Write one and set env.model "
-                "(docs/environments.md), or use an environment that has one: cartpole, mountaincar, pendulum."
+                f"{user} needs a white-box model, and {self.name} has none. On a Gymnasium environment, "
+                "env.model names one of your own (docs/environments.md)."
             )
         return self.model
 
@@ -149,7 +149,7 @@ class Environment:
         if self.finite is None:
             raise SafeRLError(
                 f"{user} needs a finite model, and {self.name} has none: {self._why_not_finite}. "
-                "Use gridworld, watertank, or a toy-text environment such as FrozenLake-v1 without wrappers."
+                "The gridworld, the water tank and toy-text environments without wrappers have one."
             )
         return self.finite
 

@@ -10,7 +10,7 @@ from saferl.core.traces import Traces
 from saferl.envs.environment import DEPENDENT_EPISODES
 from saferl.risk.features import Features
 from saferl.risk.fitting import choose_features, fit
-from saferl.risk.labels import HELD_OUT_EVERY, Labels, choose_event, label, label_signals, state_signals
+from saferl.risk.labels import HELD_OUT_EVERY, Labels, choose_event, cut_off, label, label_signals, state_signals
 from saferl.risk.models import Bins, Logistic, RiskModel
 from saferl.risk.settings import BinsSettings, LogisticSettings
 from saferl.rollout.batch import simulated_signals
@@ -19,6 +19,7 @@ from saferl.rollout.loop import Loop
 from saferl.spec.formula import Formula
 
 Settings: TypeAlias = BinsSettings | LogisticSettings
+_USUAL_HORIZON = 20
 _USUAL_STEPS = 64_000
 _USUAL_EPISODES = (32, 400)
 
@@ -71,7 +72,7 @@ def estimate_risk(
     episodes = settings.episodes or min(max(_USUAL_STEPS // (env.max_steps or 1000), fewest), most)
     traces = rollout(loop, episodes, seed=seed, stage="risk", signals=signals, workers=workers)
     scope = loop.scope(compiled=env.is_compiled(simulated_signals(loop, signals)))
-    risk = risk_of_traces(traces, formula, settings, scope)
+    risk = risk_of_traces(traces, formula, replace(settings, horizon=_horizon(settings, env.max_steps)), scope)
     return replace(risk, notes=[f"Do not trust the intervals. {DEPENDENT_EPISODES}"] * env.carries_over)
 
 
@@ -80,5 +81,11 @@ def risk_of_traces(traces: Traces, formula: Formula, settings: Settings, scope: 
     require(wanted <= len(traces), f"The risk is to come from {wanted} episodes, and only {len(traces)} are recorded.")
     traces = traces if wanted == len(traces) else traces.select(range(wanted))
     features = check_risk(list(traces.signals), traces.step_signals, formula, settings)
-    labels = label(traces, choose_event(settings.event, formula, traces.signals), formula, settings.horizon)
+    horizon = _horizon(settings, int(traces.steps.max()) if cut_off(traces).any() else None)
+    labels = label(traces, choose_event(settings.event, formula, traces.signals), formula, horizon)
     return Risk(fit(labels, features, settings), labels, formula, settings, scope)
+
+
+def _horizon(settings: Settings, limit: int | None) -> int:
+    """Steps within a horizon of the time limit get no label, so the default leaves at least half an episode."""
+    return settings.horizon or (_USUAL_HORIZON if limit is None else min(_USUAL_HORIZON, max(1, limit // 2)))

@@ -12,8 +12,8 @@ Event: TypeAlias = Literal["cost", "violation"]
 
 @dataclass(frozen=True)
 class RiskSettings:
-    #: The risk is that of an unsafe step among so many next ones.
-    horizon: int = 20
+    #: The risk is that of an unsafe step among so many next ones. By default 20, and at most half the time limit.
+    horizon: int | None = None
     #: An unsafe step has a positive cost, or makes the violation of `spec.formula` certain.
     #: By default `cost` if the formula reads the cost, and otherwise `violation`.
     event: Event | None = None
@@ -21,7 +21,7 @@ class RiskSettings:
     episodes: int | None = None
 
     def __post_init__(self) -> None:
-        require(1 <= self.horizon <= 100_000, "risk.horizon must be between 1 and 100000 steps.")
+        require(self.horizon is None or 1 <= self.horizon <= 100_000, "risk.horizon must be from 1 to 100000 steps.")
         require(self.event in ("cost", "violation", None), "risk.event must be cost or violation.")
         require(self.episodes is None or self.episodes >= 4, "risk.episodes must be at least 4.")
 

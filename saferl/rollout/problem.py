@@ -23,7 +23,7 @@ from saferl.spec.formula import Formula
 
 # Where a model was seen to differ from the real environment, proofs cover this many times the difference.
 _MISMATCH_FACTOR = 4
-SIMULATE_INSTEAD = "Check it by simulation instead: verifier=sampling or smc=sequential."
+SIMULATE_INSTEAD = "Check it by simulation instead, with verifier=none smc=sequential."
 
 
 class Problem:

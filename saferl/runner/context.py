@@ -91,6 +91,23 @@ class Context:
         if self.agent:
             check_policy(self.agent.policy)
 
+    def require_acting_agent(self, user: str) -> None:
+        from saferl.envs.simulation_env import SimulationEnvironment
+
+        require(
+            not isinstance(self.env, SimulationEnvironment),
+            f"{user} needs an agent that acts, and {self.env.name} has its system under test inside it. "
+            "Leave that out, and examine the system with stress=mcts or smc=sequential.",
+        )
+
+    def require_within_episode(self, key: str, steps: int | None) -> None:
+        """Refuses a look ahead that no episode would be long enough to learn."""
+        limit = None if self.recording else self.env.max_steps
+        require(
+            steps is None or limit is None or steps <= limit,
+            f"{key}={steps} looks beyond the time limit of {limit} steps. Lower it.",
+        )
+
     def require_formula(self, user: str) -> None:
         require(
             self.experiment.has_requirement,

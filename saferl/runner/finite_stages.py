@@ -6,18 +6,22 @@ from typing import cast
 from saferl.agents.settings import TrainedSettings
 from saferl.core.errors import require
 from saferl.core.result import Result
+from saferl.rollout.settings import sizes_in
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
 from saferl.verify.exact_settings import ExactSettings
 
 
 def prepare_exact(context: Context, settings: ExactSettings) -> None:
-    from saferl.verify.exact import check_exact, check_exact_loop
+    from saferl.verify.exact import check_exact, check_exact_loop, check_whole_model
 
+    experiment = context.experiment
     context.require_formula("verifier=exact")
     product = check_exact(context.env, context.spec, settings)
     if context.agent:
         check_exact_loop(context.loop, product, settings)
+    elif not experiment.choices["agent"].settings.deterministic or any(sizes_in(experiment.disturbance.action)):
+        check_whole_model(product, settings)
 
 
 def run_exact(context: Context, settings: ExactSettings) -> Result:

@@ -12,6 +12,7 @@ from pathlib import Path
 from saferl.core.errors import SafeRLError, explain_system_fault
 from saferl.core.progress import progress
 from saferl.rollout.cluster import check_cluster, on_cluster
+from saferl.runner.alternatives import prepare_choice
 from saferl.runner.context import Context
 from saferl.runner.evidence import contradiction
 from saferl.runner.folder import LOG, RunFolder
@@ -90,9 +91,8 @@ def _prepare(context: Context, tracker: Tracker, parent: Parent | None) -> None:
     if experiment.run.cluster:
         check_cluster(experiment.run.cluster)
     with progress("checking the set-up"):
-        for group, choice in experiment.choices.items():
-            if prepare := OPTIONS[group][choice.kind].for_settings(choice.settings).prepare:
-                prepare(context, choice.settings)
+        for group in experiment.choices:
+            prepare_choice(context, group)
     with progress("opening MLflow"):
         if parent and parent.run_id:
             tracker.join(tracking, parent.run_id, parent.earlier_run)

@@ -9,7 +9,9 @@ def prepare_reach(context: Context, settings: ReachSettings | CertificateSetting
     from saferl.verify.certificate import Certificate
     from saferl.verify.reach import check_reach
 
-    context.require_formula("verifier=reach")
+    user = f"verifier={context.experiment.choices['verifier'].kind}"
+    context.require_formula(user)
+    context.env.require_model(user)
     check_reach(context.env, context.spec, context.experiment.disturbance, settings)
     context.require_white_box()
     if isinstance(settings, CertificateSettings):

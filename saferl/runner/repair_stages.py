@@ -24,6 +24,7 @@ _AFRESH = "The original agent's training cannot be continued, so the first round
 def prepare_repair(context: Context, settings: PenaltySettings) -> None:
     from saferl.agents.training import check_training
 
+    context.require_acting_agent("repair=penalty")
     context.require_formula("repair=penalty")
     require(
         not isinstance(context.experiment.choices["agent"].settings, QLearningSettings),

@@ -21,6 +21,7 @@ def prepare_risk(context: Context, settings: RiskSettings) -> None:
             f"{recording.path} holds only some of a run's episodes, violating ones first, so no risk follows from "
             "them. Record again with monitor.max_traces at least monitor.episodes.",
         )
+    context.require_within_episode("risk.horizon", settings.horizon)
     source = recording.traces if recording else context.env
     check_risk(list(source.signals), source.step_signals, context.spec.formula, _with_event(context, settings))
 
@@ -56,6 +57,7 @@ def prepare_fitted_smt(context: Context, settings: FittedSmtSettings) -> None:
     chosen = context.experiment.choices["risk"].settings
     logistic = chosen if isinstance(chosen, LogisticSettings) else LogisticSettings(event=chosen.event)
     env = context.env
+    context.require_within_episode("verifier.horizon", settings.horizon)
     check_center(settings, check_risk(env.signals, env.step_signals, context.spec.formula, logistic).texts)
 
 
@@ -70,6 +72,7 @@ def prepare_fitted_crown(context: Context, settings: FittedCrownSettings) -> Non
     from saferl.verify.fitted_crown import check_fitted_crown
 
     context.require_white_box()
+    context.require_within_episode("verifier.horizon", settings.horizon)
     _check_default_risk(context, LogisticSettings())
     check_fitted_crown(context.env, context.experiment.disturbance, settings)
     choose_device(context.experiment.run.device)

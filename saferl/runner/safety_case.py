@@ -18,7 +18,7 @@ from saferl.runner.evidence import contradiction
 from saferl.runner.options import OPTIONS, Option
 from saferl.runner.record import ExitStatus, Family, RunRecord, Status
 from saferl.runner.saved import load_record, with_details
-from saferl.runner.schema import KIND, REQUIRED, defaults_of
+from saferl.runner.schema import KIND, required_keys
 from saferl.runner.validation import keys_of_option, to_experiment_without
 
 #: The groups that examine the agent as it is. A shield or a repair would make it another one.
@@ -113,5 +113,4 @@ def _group(override: str) -> str:
 
 def _can_start(option: Option, given: Sequence[str]) -> bool:
     """False for an option that needs a file or a threshold that was not given."""
-    required = {key for key, default in defaults_of(option.settings).items() if default == REQUIRED}
-    return option.own_requirement is None and required <= set(given)
+    return option.own_requirement is None and required_keys(option.settings) <= set(given)

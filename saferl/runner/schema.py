@@ -70,6 +70,10 @@ def _leaves(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{key}", value if isinstance(value, str) else json.dumps(value, default=str)
 
 
+def required_keys(settings: type) -> set[str]:
+    return {key for key, default in defaults_of(settings).items() if default == REQUIRED}
+
+
 def defaults_of(settings: type) -> dict[str, Any]:
     defaults = {}
     for field in fields(settings):

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from saferl.core.errors import SafeRLError
 from saferl.core.result import Result
 from saferl.runner.context import Context
 from saferl.shield.learned_settings import LearnedSettings
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 def prepare_finite(context: Context, settings: SynthesisSettings) -> None:
     from saferl.shield.synthesis import check_shield
 
-    context.require_formula("A shield")
+    _require_shieldable(context)
     check_shield(context.env, context.spec, context.experiment.disturbance, settings)
 
 
@@ -30,16 +29,13 @@ def run_finite(context: Context, settings: SynthesisSettings) -> Result:
 
 
 def prepare_game(context: Context, settings: GameSettings) -> None:
-    if context.env.model is None:
-        try:
-            context.env.require_finite("shield=game")
-        except SafeRLError as error:
-            raise SafeRLError(f"{error} For continuous states, write a model and set env.model.") from error
+    if context.env.finite is not None:
         prepare_finite(context, settings)
         return
     from saferl.shield.grid_synthesis import GridGame
 
-    context.require_formula("A shield")
+    _require_shieldable(context)
+    context.env.require_model("Without a finite model, shield=game")
     GridGame(context.env, context.spec, context.experiment.disturbance, settings)
 
 
@@ -54,7 +50,7 @@ def run_game(context: Context, settings: GameSettings) -> Result:
 
 
 def prepare_predictive(context: Context, settings: PredictiveSettings) -> None:
-    context.require_formula("A shield")
+    _require_shieldable(context)
     _predictive(context, settings)
 
 
@@ -66,8 +62,9 @@ def run_predictive(context: Context, settings: PredictiveSettings) -> Result:
 def prepare_learned(context: Context, settings: LearnedSettings) -> None:
     from saferl.shield.learned_fitting import check_learned
 
-    context.require_formula("A shield")
+    _require_shieldable(context)
     check_learned(context.env, context.spec, settings)
+    context.require_within_episode("shield.horizon", settings.horizon)
 
 
 def run_learned(context: Context, settings: LearnedSettings) -> Result:
@@ -83,6 +80,11 @@ def run_learned(context: Context, settings: LearnedSettings) -> Result:
         env, context.spec, settings, experiment.disturbance, agent=agent, seed=context.seed, workers=context.workers
     )
     return result
+
+
+def _require_shieldable(context: Context) -> None:
+    context.require_acting_agent("A shield")
+    context.require_formula("A shield")
 
 
 def _predictive(context: Context, settings: PredictiveSettings) -> "tuple[Shield, Result]":

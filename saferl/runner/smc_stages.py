@@ -31,7 +31,7 @@ def prepare_logs(context: Context, settings: LogsSettings) -> None:
     )
     context.require_formula("env=logs")
     formulas = [experiment.spec.formula, *experiment.spec.extra.values()]
-    if smc := experiment.choices.get("smc"):
+    if (smc := experiment.choices.get("smc")) and isinstance(smc.settings, SmcSettings):
         for one in smc.settings.properties.values():
             formulas += [one.formula or "", *(one.signals or ())]
     if risk := experiment.choices.get("risk"):

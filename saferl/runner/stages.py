@@ -11,6 +11,7 @@ from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.envs.settings import EnvSettings
 from saferl.monitor.settings import MonitorSettings
+from saferl.rollout.settings import Disturbance
 from saferl.runner.context import Context
 from saferl.runner.point_goal_stages import with_twin_gap
 from saferl.runner.rivals import load_rivals, rivals_named
@@ -28,6 +29,8 @@ def prepare_environment(context: Context, settings: EnvSettings) -> None:
     context.env = make_environment(settings, worker_count(context.workers))
     context.cleanup.callback(context.env.close)
     context.spec = make_spec(context.experiment.spec, context.env.signals)
+    if context.experiment.disturbance != Disturbance():
+        context.require_acting_agent("A disturbance")
     # Refuses disturbances that do not fit this environment.
     Noise(context.experiment.disturbance, context.env)
 

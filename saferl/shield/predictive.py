@@ -155,6 +155,7 @@ def make_predictive_shield(
     backup: Policy | None = None,
 ) -> tuple[PredictiveShield, Result]:
     """Takes no time, so it is its own check. `backup` takes the place of `settings.backup`."""
+    env.require_model(_USER)
     shield = PredictiveShield(env, spec, settings, backup or _load_backup(env, settings.backup))
     summary = (
         f"An action passes if a simulation of it, and then of the backup ({shield.backup.name}), shows no violation "

@@ -56,7 +56,7 @@ def report(search: Search, settings: StressSettings) -> Result:
     cut = problem.horizon != problem.loop.env.max_steps
     scope = problem.loop.scope(region=region, horizon=problem.horizon if cut else None)
     return Result(
-        _summary(search, metrics), Verdict.VIOLATED if kept else Verdict.UNKNOWN,
+        _summary(search, metrics, random), Verdict.VIOLATED if kept else Verdict.UNKNOWN,
         scope, metrics, curves, {"failures": table}, figures,
         counterexamples=failures, assumptions=list(_assumptions(problem)),
     )  # fmt: skip
@@ -95,16 +95,20 @@ def _plotted(problem: StressProblem) -> list[str]:
     return names[:_PLOTTED_SIGNALS]
 
 
-def _summary(search: Search, metrics: dict[str, float]) -> str:
+def _summary(search: Search, metrics: dict[str, float], random: Episodes) -> str:
     if not metrics["kept"]:
         if search.found:
             return (
                 "Episodes failed, but none did again in the real environment. Make all its randomness follow its seed."
             )
-        return (
-            f"No failure in {search.episodes:,} episodes, which proves nothing; the smallest distance was "
-            f"{search.closest:.3g}. Raise stress.episodes, or widen the disturbances."
-        )
+        nothing = f"No failure in {search.episodes:,} episodes, which proves nothing"
+        if (random.distances[random.counted] == search.closest).all():
+            return (
+                f"{nothing}. The distance to failure never varied, so nothing guided the search. State spec.formula "
+                "on a quantity that shrinks towards a failure, or raise stress.episodes."
+            )
+        advice = "Raise stress.episodes, or widen the disturbances."
+        return f"{nothing}; the smallest distance was {search.closest:.3g}. {advice}"
     best = metrics.get("best_log_likelihood")
     ranking = "They are unranked." if best is None else f"The likeliest has the log-likelihood {best:.4g}."
     counts = f"{search.failures:,} of {search.episodes:,} episodes failed"

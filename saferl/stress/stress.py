@@ -9,6 +9,7 @@ from saferl.core.importing import resolve
 from saferl.core.progress import progress
 from saferl.core.result import Result
 from saferl.envs.environment import Environment
+from saferl.envs.simulation_env import SimulationEnvironment
 from saferl.rollout.loop import Loop
 from saferl.rollout.noise import Noise
 from saferl.rollout.script import Layout
@@ -43,10 +44,13 @@ def check_stress(env: Environment, spec: Spec, disturbance: Disturbance, setting
     noise = Noise(stressed_disturbance(env, disturbance), env)
     layout = Layout(env, noise)
     if isinstance(settings, options.CemSettings | options.GlobalSettings):
+        variables = (
+            "in a GreyBox" if isinstance(env, SimulationEnvironment) else "as in disturbance=actuator stress=cem"
+        )
         require(
             layout.step_size > 0 or (layout.start_size > 0 and isinstance(settings, options.CemSettings)),
             f"This solver needs a grey box, whose random variables it can set, and {env.name} offers only seeds. "
-            "Use stress=mcts or stress=mcs, or give it variables, as disturbance=sensor and env.form=grey do.",
+            f"Use stress=mcts, or give it variables, {variables}.",
         )
     if isinstance(settings.reward.custom, str):
         resolve(settings.reward.custom, "stress.reward.custom")

@@ -68,8 +68,12 @@ def check_exact_loop(loop: Loop, product: Product, settings: ExactSettings) -> N
             f"verifier=exact cannot enumerate the memory of the shield {shield}. Estimate with smc=sequential.",
         )
     if not loop.policy.deterministic or loop.noise.action is not None:
-        needed = memory_needed(product.model, product.size)
-        require_memory(needed, product.size, settings.memory_gb, "verifier.memory_gb")
+        check_whole_model(product, settings)
+
+
+def check_whole_model(product: Product, settings: ExactSettings) -> None:
+    """For a loop that may take any action, and so reaches all of the model."""
+    require_memory(memory_needed(product.model, product.size), product.size, settings.memory_gb, "verifier.memory_gb")
 
 
 def verify_exact(
@@ -94,6 +98,9 @@ def verify_exact(
         result = _judge(loop, spec.formula, replace(chain, fails_at_end=is_open & whole), steps, settings.export)
     except TimeoutError:
         result = Result(f"No answer within {settings.timeout:g} s. Raise verifier.timeout.", Verdict.UNKNOWN)
+    except MemoryError:
+        advice = "Raise verifier.memory_gb if the machine has the memory, or estimate with smc=sequential."
+        result = Result(f"This agent's chain does not fit into {settings.memory_gb:g} GB. {advice}", Verdict.UNKNOWN)
     if not whole and "violation_probability" in result.metrics:
         result = replace(result, summary=result.summary + _caveat(loop.env, spec.formula, steps))
     counts = {str(one): int(one is result.verdict) for one in (Verdict.PROVED, Verdict.VIOLATED, Verdict.UNKNOWN)}

@@ -10,7 +10,7 @@ from saferl.envs.shielding import filtered_chances
 from saferl.finite.chain import Chain
 from saferl.finite.mdp import SINKS, Expansion, edge_bytes, unfold, with_action_noise
 from saferl.finite.model import Edges
-from saferl.finite.product import Product, require_memory
+from saferl.finite.product import Product
 from saferl.rollout.loop import Loop
 
 
@@ -84,5 +84,5 @@ class _Builder:
         """How much of the model a deterministic agent reaches shows only as the chain grows."""
         self._nodes += nodes
         self._edges += edges
-        needed = edge_bytes(self._edges, self._nodes * self._model.actions)
-        require_memory(needed, self._product.size, self._memory_gb, "verifier.memory_gb")
+        if edge_bytes(self._edges, self._nodes * self._model.actions) > self._memory_gb * 2**30:
+            raise MemoryError

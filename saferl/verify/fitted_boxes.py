@@ -174,10 +174,10 @@ def _judge(check: LocalCheck, boxes: pd.DataFrame) -> tuple[Verdict, str]:
     main = boxes[boxes["kind"] != "other"]
     counts = Counter(main["verdict"])
     holding, failing, unknown = (counts[one] for one in (Verdict.HOLDS_ON_FIT, Verdict.FAILS_ON_FIT, Verdict.UNKNOWN))
+    how = f" ({check.failure})" * bool(failing)
     summary = (
         f"The claim, on the fitted dynamics: {check.claim}. Of {len(main)} {main['kind'].iloc[0]} "
-        f"box{'es' * (len(main) != 1)} it holds in {holding}, fails in {failing} ({check.failure}), and is unknown in "
-        f"{unknown}."
+        f"box{'es' * (len(main) != 1)} it holds in {holding}, fails in {failing}{how}, and is unknown in {unknown}."
     )
     if unknown:
         summary += f" The commonest cause: {main.loc[main['verdict'] == Verdict.UNKNOWN, 'reason'].mode()[0]}."

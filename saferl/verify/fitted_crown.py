@@ -46,12 +46,12 @@ def check_fitted_crown(env: Environment, disturbance: Disturbance, settings: Fit
         and isinstance(env.action_space, gym.spaces.Box | gym.spaces.Discrete)
         and set(env.observation_names).issubset(env.default_signals),
         "verifier=crown with fitted dynamics needs a Box of at most 256 observations, and Box or Discrete actions. "
-        "Use verifier=smt or verifier=markov.",
+        "Use verifier=markov.",
     )
     noise = Noise(disturbance, env)
     require(
         noise.observation is None and noise.action is None,
-        "With fitted dynamics, verifier=crown does not cover noise on observations or actions. Use verifier=smt.",
+        "With fitted dynamics, verifier=crown does not cover noise on observations or actions. Use verifier=markov.",
     )
     check_center(settings, env.observation_names)
     known = state_signals(env.default_signals, env.step_signals)

@@ -173,3 +173,22 @@ def test_what_cannot_be_decided_is_refused_or_unknown():
     with pytest.raises(SafeRLError, match=r"estimated [\d.]+ GB"):
         verify(Loop(large, RandomPolicy(large)), "G(!caught)")
     assert verify(loop, "G(!hole)", timeout=1e-9).verdict == Verdict.UNKNOWN
+
+
+def test_a_network_is_followed_through_many_states_at_once():
+    env = make_environment("gridworld")
+    scores = np.zeros((5, sum(env.observation_space.nvec)))
+    scores[4] = 1
+    standing = Loop(env, network(env, scores))
+    stays = Loop(env, make_agent(env, lambda observation: 4))
+    found = verify(standing, "G(!caught)").metrics
+    sampled = rollout(stays, 300, seed=0, stage="test", signals=["caught"]).total("caught").mean()
+    assert found["states"] > 5000
+    assert found["violation_probability"] == pytest.approx(sampled, abs=0.08)
+
+
+def test_a_chain_that_outgrows_the_memory_is_unknown():
+    env = oracles.lake()
+    result = verify(Loop(env, table(env, [1] * 16)), "G(!hole)", memory_gb=1e-6)
+    assert result.verdict == Verdict.UNKNOWN
+    assert "verifier.memory_gb" in result.summary
