@@ -15,8 +15,8 @@ from saferl.bounds.rounding import ACTIVATION32, FLOAT64, MAX32, layer_error
 from saferl.core.arrays import Floats
 from saferl.core.network import Activation, Layer
 
-# Sets bounded together: few enough for a layer's arrays to stay in cache.
-_CHUNK = 384
+# Neurons of one layer, over all the sets that are bounded together: few enough for the arrays to stay in cache.
+_CHUNK = 20_000
 
 ACTIVATIONS: dict[Activation, lines.Rule] = {
     Activation.RELU: lines.relu,
@@ -49,6 +49,7 @@ class Linearizer:
         self._absolute = [np.abs(weight) for weight in self._weights]
         self._largest = [float(weight.max()) for weight in self._absolute]
         self._biases = [layer.bias.astype(np.float64)[:, None] for layer in layers]
+        self._chunk = max(32, _CHUNK // max(len(layer.bias) for layer in layers))
 
     def layer_bounds(self, inputs: Affine) -> list[LayerBounds]:
         """For inputs of shape (inputs, batch)."""
@@ -80,10 +81,10 @@ class Linearizer:
 
     def enclose(self, inputs: Affine, rows: Floats) -> Affine:
         """`rows @ outputs`, of shape (rows, batch), over the symbols of `inputs`."""
-        batch = inputs.center.shape[1]
-        if batch <= _CHUNK:
+        batch, chunk = inputs.center.shape[1], self._chunk
+        if batch <= chunk:
             return self._enclose(inputs, rows)
-        return affine.concatenate([self._enclose(inputs[:, i : i + _CHUNK], rows) for i in range(0, batch, _CHUNK)])
+        return affine.concatenate([self._enclose(inputs[:, i : i + chunk], rows) for i in range(0, batch, chunk)])
 
     def _enclose(self, inputs: Affine, rows: Floats) -> Affine:
         with np.errstate(all="ignore"):

@@ -19,6 +19,8 @@ from saferl.spec.spec import Spec
 from saferl.verify.crown_radius import Trial, certified_radius, plot_radii, search_radius
 from saferl.verify.crown_settings import CrownSettings
 from saferl.verify.decide import BoundsDecider
+from saferl.verify.long_horizon import decide_with_help
+from saferl.verify.reach_settings import ReachSettings
 from saferl.verify.regions import (
     DUE_LATER,
     Finding,
@@ -65,13 +67,16 @@ def verify_crown(
     with ExitStack() as cleanup:
         certifier = _Certifier(loop, problem, settings, seed, choose_device(device), cleanup)
         began = time.monotonic()
-        (finding,) = certifier.decide([main], began + settings.timeout * (_MAIN_SHARE if settings.rounds else 1))
+        seconds = settings.timeout * (_MAIN_SHARE if settings.rounds else 1)
+        same = ReachSettings(settings.center, settings.radius, settings.horizon, seconds)
+        finding, helped = decide_with_help(certifier.decide, main, loop, spec, same, seed=seed, workers=workers)
         peer_metrics = {"auto_lirpa_proved": certifier.peer_proofs} if certifier.peer else {}
         shape = radius_of(settings, model)
         trials = search_radius(certifier.decide, finding, shape, model.domain, settings, began + settings.timeout)
 
-    summary = [describe_finding(finding, model, f"for {problem.horizon} steps"), *_describe_radii(trials)]
-    if certifier.own.unfinished:
+    verdict = helped.summary if helped else describe_finding(finding, model, f"for {problem.horizon} steps")
+    summary = [verdict, *_describe_radii(trials)]
+    if certifier.own.unfinished and DUE_LATER not in verdict:
         summary.append(DUE_LATER)
     tables = {"regions": findings_table([finding], model)}
     if trials:
@@ -88,6 +93,7 @@ def verify_crown(
             "steps_bounded": certifier.own.steps_bounded,
         },
         tables=tables,
+        files=helped.files if helped else {},
         figures={"radii": partial(plot_radii, trials, problem.horizon)} if trials else {},
         counterexamples=[finding.counterexample] if finding.counterexample else [],
         assumptions=[*problem.assumptions, *certifier.own.stepper.controller.assumptions, *certifier.notes],

@@ -22,8 +22,10 @@ from saferl.spec.spec import Spec
 from saferl.verify.branch import Doubt
 from saferl.verify.decide import Decider
 from saferl.verify.grid_map import GridMap, make_grid, simulate_grid, telling_counterexamples
+from saferl.verify.long_horizon import decide_with_help
 from saferl.verify.map_plots import plot_verdicts
 from saferl.verify.pieces import ANY_ACTION
+from saferl.verify.reach_settings import ReachSettings
 from saferl.verify.regions import (
     DUE_LATER,
     Finding,
@@ -72,7 +74,12 @@ def verify_smt(
     main = main_region(settings, model, problem.noise)
     grid = make_grid(settings, model, main)
     with_others = grid is not None and settings.center is None and settings.boxes > 0
-    findings = decider.decide([main], began + settings.timeout * (_MAIN_SHARE if with_others else 1))
+    seconds, helped = settings.timeout * (_MAIN_SHARE if with_others else 1), None
+    if settings.presolve:
+        same = ReachSettings(settings.center, settings.radius, settings.horizon, seconds, settings.falsify)
+        *findings, helped = decide_with_help(decider.decide, main, loop, spec, same, seed=seed, workers=workers)
+    else:
+        findings = decider.decide([main], began + seconds)
     still_open = decider.unfinished
 
     tables, figures, metrics, notes = {}, {}, {}, []
@@ -94,7 +101,9 @@ def verify_smt(
 
     counts = count_verdicts(findings)
     summary = [describe_finding(findings[0], model, f"for {problem.horizon} steps")]
-    if still_open:
+    if helped and helped.verdict is findings[0].verdict:
+        summary = [helped.summary]
+    elif still_open:
         summary.append(DUE_LATER)
     if len(findings) > 1:
         tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
@@ -106,7 +115,7 @@ def verify_smt(
         metrics={**counts, **metrics, "steps_bounded": decider.steps_bounded, "z3_queries": decider.z3_queries},
         tables={"regions": findings_table(findings, model), **tables},
         figures=figures,
-        files=_exports(decider, findings, problem) if settings.export else {},
+        files={**(helped.files if helped else {}), **(_exports(decider, findings, problem) if settings.export else {})},
         counterexamples=[finding.counterexample for finding in findings if finding.counterexample],
         assumptions=[*problem.assumptions, *decider.stepper.controller.assumptions],
     )
