@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 ARGS ?= env=cartpole verifier=smt
 PIP_INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: install run test test-extras lint
+.PHONY: install run test test-extras lint bench
 
 install: $(VENV)/.installed
 
@@ -16,6 +16,10 @@ test: install
 
 test-extras: $(VENV)/.extras
 	$(BIN)/python -m pytest -m extras
+
+# Over an hour on two cores. ONLY="crown smc" renews only those rows of docs/benchmarks.md.
+bench: $(VENV)/.extras
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: install
 	$(BIN)/ruff check .

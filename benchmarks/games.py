@@ -1,13 +1,12 @@
-"""Seconds to build and solve the gridworld's safety game, by saferl and by Storm: `python -m benchmarks.games`.
+"""Building and solving the gridworld's safety game. Wall times, with compiled code cached and without start-up.
 
-Storm gets the game in two ways, and is credited with the faster: as a PRISM program, and as the finished list of edges
-that saferl exports, which spares it the exploration. Its symbolic engine is far slower on this model, and is left out.
-Times are wall times with compiled code cached and without start-up. All must find the same number of winning states.
+Storm gets the game as a PRISM program, and as the finished list of edges that saferl exports, and is credited with
+the faster. Its symbolic engine is far slower on this model. All must find the same number of winning states.
 """
 
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 import stormpy
 
 from benchmarks.prism import LOSING, prism_model
+from benchmarks.table import Row, show
 from saferl.envs.factory import make_environment
 from saferl.envs.gridmap import load_map
 from saferl.envs.settings import GridworldSettings
@@ -50,35 +50,28 @@ def storm_explicit(path: Path) -> int:
     return (~losing).get_number_of_set_bits() - 1
 
 
-def row(name: str, solver: str, run: Callable[[], int]) -> tuple[int, float]:
+def timed(run: Callable[[], int]) -> tuple[int, float]:
     began = time.perf_counter()
-    count = run()
-    seconds = time.perf_counter() - began
-    print(f"| {name} | {solver} | {count:,} | {seconds:.2f} |", flush=True)
-    return count, seconds
+    return run(), time.perf_counter() - began
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     saferl_winning("seven_b", 1)
-    print("| map | solver | winning states | seconds |\n| --- | --- | --- | --- |")
     # First, so that the process's peak memory is its own.
-    row("three_guards", "saferl, all cores", partial(saferl_winning, str(THREE_GUARDS), None))
+    count, seconds = timed(partial(saferl_winning, str(THREE_GUARDS), None))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    row("seven_a", "saferl, all cores", partial(saferl_winning, "seven_a", None))
-    count, own = row("seven_a", "saferl, one core", partial(saferl_winning, "seven_a", 1))
+    yield Row(f"`three_guards`, {count:,} winning states", f"{seconds:.1f} s, {peak:.2f} GB")
+    count, own = timed(partial(saferl_winning, "seven_a", 1))
     with TemporaryDirectory() as scratch:
         program, edges = Path(scratch, "grid.prism"), Path(scratch, "grid.drn")
         program.write_text(prism_model(load_map(GridworldSettings("seven_a"))))
         synthesise("seven_a", None, export=True).result.files["model.drn"](edges)
-        peers = [
-            row("seven_a", "Storm, from the exported edges", partial(storm_explicit, edges)),
-            row("seven_a", "Storm, from PRISM", lambda: storm_sparse(program)[1]),
-        ]
+        peers = [timed(partial(storm_explicit, edges)), timed(lambda: storm_sparse(program)[1])]
     if any(found != count for found, _ in peers):
         raise SystemExit("The solvers disagree.")
-    print(f"\nOn one core saferl is {min(seconds for _, seconds in peers) / own:.1f} times as fast as Storm's best.")
-    print(f"three_guards peaks at {peak:.2f} GB.")
+    best = min(seconds for _, seconds in peers)
+    yield Row(f"`seven_a`, {count:,} winning states, one core", f"{own:.2f} s", f"Storm {best:.2f} s", best / own)
 
 
 if __name__ == "__main__":
-    main()
+    show(rows())

@@ -1,20 +1,21 @@
-"""Robustness of the same formulas on the same traces, by saferl and by RTAMT: `python -m benchmarks.monitor`.
+"""Robustness of the same formulas on the same random traces of 501 positions.
 
-Times are CPU times on one core, the best of a few runs, without parsing and start-up on either side.
+CPU times on one core, the best of three runs, without parsing and start-up on either side. The values must be equal.
 """
 
 import json
 import subprocess
 import time
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from benchmarks.peers import peer_python
+from benchmarks.table import Row, show
 from saferl.core.traces import Traces
 from saferl.spec.parser import parse
-from saferl.spec.streaming import StreamingMonitor
 
 # Written in the syntax that both tools read.
 FORMULAS = (
@@ -71,33 +72,16 @@ def _seconds(work: Callable[[], object]) -> float:
     return min(timeit.repeat(work, timer=time.process_time, number=5, repeat=_REPEATS)) / 5
 
 
-def _row(text: str, episodes: Sequence[Episode], peer_seconds: float, peer_values: list[float]) -> str:
-    formula, traces = parse(text), Traces.from_episodes(episodes)
-    monitor = StreamingMonitor(formula)
-
-    def stream() -> None:
-        monitor.reset()
-        for x, y in zip(episodes[0]["x"], episodes[0]["y"], strict=True):
-            monitor.update({"x": x, "y": y})
-
-    peer = _PEER_EPISODES * POSITIONS / peer_seconds
-    ours = EPISODES * POSITIONS / _seconds(lambda: formula.robustness(traces))
-    truth = EPISODES * POSITIONS / _seconds(lambda: formula.evaluate(traces))
-    difference = np.abs(formula.robustness(traces)[:_PEER_EPISODES] - peer_values).max()
-    return (
-        f"| `{text}` | {peer:,.0f} | {ours:,.0f} | {ours / peer:,.0f} | {difference:g} | {truth:,.0f} "
-        f"| {POSITIONS / _seconds(stream):,.0f} |"
-    )
-
-
-def main() -> None:
+def rows() -> Iterator[Row]:
     episodes = random_episodes([POSITIONS] * EPISODES)
-    print(f"Samples a second, on traces of {POSITIONS} positions.\n")
-    print("| formula | RTAMT | saferl | ratio | largest difference | saferl, truth | saferl, streaming |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
-    for text, peer in zip(FORMULAS, rtamt(FORMULAS, episodes[:_PEER_EPISODES], _REPEATS), strict=True):
-        print(_row(text, episodes, *peer))
+    traces = Traces.from_episodes(episodes)
+    for text, (seconds, values) in zip(FORMULAS, rtamt(FORMULAS, episodes[:_PEER_EPISODES], _REPEATS), strict=True):
+        robustness = partial(parse(text).robustness, traces)
+        if not np.array_equal(robustness()[:_PEER_EPISODES], values):
+            raise SystemExit(f"The monitors disagree on {text}.")
+        ours, theirs = EPISODES * POSITIONS / _seconds(robustness), _PEER_EPISODES * POSITIONS / seconds
+        yield Row(f"`{text}`", f"{ours / 1e6:.0f}M samples/s", f"RTAMT {theirs / 1e3:,.0f}k", ours / theirs)
 
 
 if __name__ == "__main__":
-    main()
+    show(rows())

@@ -1,28 +1,24 @@
-"""The twin of SafetyPointGoal1-v0 beside the real task: `python -m benchmarks.point_goal [AGENT_FILE]`.
+"""SafetyPointGoal1-v0. The twin's speed is on one core, and its error is that of one step from the real state.
 
-Speeds are on one core. Given an agent, such as the `agent.zip` that `experiment=point_goal_full` leaves in the cache,
-it also reports return and cost on both, with and without the predictive shield.
+The others are wall times of one command, with one training seed; returns and costs are over 100 real episodes.
 """
 
-import sys
 import time
+from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
-from saferl.agents.factory import make_agent
+from benchmarks.commands import run_saferl
+from benchmarks.table import Row, show
 from saferl.core.arrays import Floats
 from saferl.envs.point_goal import SafetyEnvironment
 from saferl.envs.point_goal_settings import PointGoalSettings
 from saferl.envs.point_goal_twin import Twin
 from saferl.envs.robots import EVENTS
-from saferl.rollout.engine import rollout
-from saferl.rollout.loop import Loop
-from saferl.shield.lidar import LidarShield
-from saferl.shield.settings import PredictiveSettings
-
-EPISODES = 100
 
 
 class Errors(NamedTuple):
@@ -85,31 +81,29 @@ def steps_a_second(env: SafetyEnvironment, copies: int) -> float:
         return copies * env.description.max_steps / (time.perf_counter() - began)
 
 
-def print_scores(env: SafetyEnvironment, path: str) -> None:
-    print(f"\n| {EPISODES} episodes | shield | return | cost | steps overridden |\n| --- | --- | --- | --- | --- |")
-    policy = make_agent(env, path)
-    for dynamics in ("real", "twin"):
-        for shield in (None, LidarShield(env, PredictiveSettings())):
-            loop, signals = Loop(env.on(dynamics), policy, shield=shield), ["reward", "cost", "shield.intervened"]
-            traces = rollout(loop, EPISODES, stage="monitor", signals=signals, workers=1)
-            reward, cost, overridden = map(traces.total, signals)
-            means = " | ".join(f"{each.mean():.2f} ± {each.std(ddof=1) / EPISODES**0.5:.2f}" for each in (reward, cost))
-            print(f"| {dynamics} | {shield or 'none'} | {means} | {overridden.sum() / traces.steps.sum():.1%} |")
+def commands(folder: Path) -> Iterator[Row]:
+    finished, _ = run_saferl(["env=point_goal", "verifier=markov"], folder)
+    yield Row("`verifier=markov`, with the training of PPO", f"{finished.seconds:.0f} s")
+    finished, stages = run_saferl(["env=point_goal", "repair=penalty"], folder)
+    found = "cost {cost_before:.1f} to {cost_after:.1f}; return {return_before:.1f} to {return_after:.1f}"
+    yield Row(
+        "`repair=penalty` of that agent", f"{found.format_map(stages['repair']['metrics'])}; {finished.seconds:.0f} s"
+    )
+    published = "published for OmniSafe: 19.2 at cost 21.4, after 10M steps"
+    for extra, reference in (([], published), (["shield=predictive", "shield.train=false"], "")):
+        finished, stages = run_saferl(settings := ["experiment=point_goal_full", *extra], folder)
+        found = "return {return_mean:.1f} at cost {cost_mean:.1f}".format_map(stages["monitor"]["metrics"])
+        yield Row(f"`{' '.join(settings)}`", f"{found}; {finished.seconds:.0f} s", reference)
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     with closing(SafetyEnvironment(PointGoalSettings())) as env:
-        errors = step_errors(env, 16)
-        print("| measure | value |\n| --- | --- |")
-        print(f"| real task, steps a second | {steps_a_second(env, 4):,.0f} |")
-        print(f"| twin, 256 copies, steps a second | {steps_a_second(env.on('twin'), 256):,.0f} |")
-        print(f"| steps compared (goals, costs) | {errors.steps:,} ({errors.goals}, {errors.costs}) |")
-        print(f"| largest error of an observation | {errors.observation:.1e} |")
-        print(f"| largest error of a reward, cost or flag | {errors.event:.1e} |")
-        print(f"| median steps between the first vase contacts | {errors.contact_lag:g} |")
-        for path in sys.argv[1:]:
-            print_scores(env, path)
+        errors, twin, real = step_errors(env, 16), steps_a_second(env.on("twin"), 256), steps_a_second(env, 4)
+    found = f"{twin:,.0f} steps/s; largest error {max(errors.observation, errors.event):.1e}"
+    yield Row("the twin", found, f"Safety-Gymnasium {real:,.0f}", twin / real)
+    with TemporaryDirectory() as folder:
+        yield from commands(Path(folder))
 
 
 if __name__ == "__main__":
-    main()
+    show(rows())

@@ -1,11 +1,11 @@
-"""Steps a second of a 64x64 CartPole agent, by saferl and by Gymnasium with torch: `python -m benchmarks.rollout`.
+"""Episodes of a freshly trained 64x64 CartPole DQN. Wall times, the best of three runs, without start-up.
 
-The agent is a freshly trained DQN. saferl records whole traces; the peers only step, and keep nothing. Times are wall
-times, the best of a few runs, without start-up on either side.
+saferl records `x` and `theta` and seeds each episode on its own. Gymnasium, with the network in torch, only steps
+and keeps nothing: 4,096 copies of its NumPy CartPole, or 64 real environments in a `SyncVectorEnv`.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from benchmarks.table import Row, show
 from saferl.agents.settings import DqnSettings
 from saferl.core.network import Network
 from saferl.envs.factory import make_environment
@@ -23,11 +24,11 @@ from saferl.rollout.workers import worker_count
 from saferl.runner.agent_stage import obtain_agent
 from saferl.spec.spec import make_spec
 
-EPISODES = 16_000
 _REPEATS = 3
 
 
-def saferl_steps(loop: Loop, episodes: int, signals: list[str] | None, workers: int, real: bool = False) -> int:
+def saferl_steps(loop: Loop, episodes: int, workers: int, real: bool) -> int:
+    signals = ["x", "theta"]
     counts = stream(loop, lambda traces: traces.steps.sum(), stop=episodes, signals=signals, workers=workers, real=real)
     return int(sum(counts))
 
@@ -47,40 +48,27 @@ def gymnasium_steps(network: Network, envs: gym.vector.VectorEnv, steps: int, th
     return steps * envs.num_envs
 
 
-def best_rates(run: Callable[[], int]) -> tuple[float, float]:
-    """Steps a second of wall time, and of CPU time."""
+def best_rate(run: Callable[[], int]) -> float:
     rates = []
     for _ in range(_REPEATS):
-        wall, cpu = time.perf_counter(), time.process_time()
-        steps = run()
-        rates.append((steps / (time.perf_counter() - wall), steps / (time.process_time() - cpu)))
-    return max(wall for wall, _ in rates), max(cpu for _, cpu in rates)
+        began = time.perf_counter()
+        rates.append(run() / (time.perf_counter() - began))
+    return max(rates)
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     env, cores = make_environment("cartpole"), worker_count(None)
     spec = make_spec("G(abs(x) <= 2.4)", env.signals)
     with TemporaryDirectory() as cache:
         agent = obtain_agent(env, DqnSettings(), spec, seed=0, device="cpu", workers=1, cache=Path(cache))
-    ours = partial(saferl_steps, Loop(env, agent.policy))
-    theirs = partial(gymnasium_steps, agent.policy.network)
-    native = partial(gym.make_vec, "CartPole-v1", vectorization_mode="vector_entry_point")
-    synchronous = gym.make_vec("CartPole-v1", 64, vectorization_mode="sync")
-    runs = {
-        "saferl, `x` and `theta` recorded, 1 core": partial(ours, EPISODES, ["x", "theta"], 1),
-        f"saferl, `x` and `theta` recorded, {cores} cores": partial(ours, EPISODES, ["x", "theta"], cores),
-        "saferl, every signal recorded, 1 core": partial(ours, EPISODES // 2, None, 1),
-        f"saferl, every signal recorded, {cores} cores": partial(ours, EPISODES // 2, None, cores),
-        "Gymnasium's NumPy CartPole, 4,096 copies, 1 core": partial(theirs, native(4096), 500, 1),
-        f"Gymnasium's NumPy CartPole, 4,096 copies, {cores} cores": partial(theirs, native(4096), 500, cores),
-        "saferl in the real environment, 1 core": partial(ours, 184, ["x", "theta"], 1, True),
-        "Gymnasium's SyncVectorEnv, 64 copies, 1 core": partial(theirs, synchronous, 1000, 1),
-    }
-    print("| rollout | steps a second | steps a CPU second |\n| --- | ---: | ---: |")
-    for label, run in runs.items():
-        wall, cpu = best_rates(run)
-        print(f"| {label} | {wall:,.0f} | {cpu:,.0f} |", flush=True)
+    for real, mode, copies, episodes in ((False, "vector_entry_point", 4096, 24_000), (True, "sync", 64, 500)):
+        for workers in sorted({1, cores}):
+            ours = best_rate(partial(saferl_steps, Loop(env, agent.policy), episodes * workers, workers, real))
+            envs = gym.make_vec("CartPole-v1", copies, vectorization_mode=mode)
+            theirs = best_rate(partial(gymnasium_steps, agent.policy.network, envs, 1000, workers))
+            job = f"{'real environment' if real else 'model'}, {workers} core{'s' * (workers > 1)}"
+            yield Row(job, f"{ours / 1e6:.3g}M steps/s", f"Gymnasium {theirs / 1e6:.3g}M", ours / theirs)
 
 
 if __name__ == "__main__":
-    main()
+    show(rows())

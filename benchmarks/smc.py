@@ -1,7 +1,7 @@
-"""Steps a second of statistical model checking, by saferl and by PyDSMC: `python -m benchmarks.smc`.
+"""Estimating one probability with the same 64x64 network. Wall times, the better of two runs.
 
-Both estimate one probability with the same 64x64 network. PyDSMC gets it as NumPy code, which is faster than torch at
-these sizes, and runs in each set-up that might be its best. Times are wall times, the better of two runs.
+PyDSMC gets the network as NumPy code, which is faster than torch at these sizes. Each tool runs in every set-up that
+might be its best, and is credited with the best. Acrobot has no model, so both tools step the real environment.
 """
 
 import logging
@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 import pydsmc
 
+from benchmarks.table import Row, show
 from saferl.agents.network_policy import NetworkPolicy
 from saferl.core.network import Activation, Layer, Network
 from saferl.envs.factory import make_environment
@@ -86,32 +87,29 @@ def pydsmc_set_ups(registered: str, network: Network, episodes: int, native: boo
             env.close()
 
 
-def best_rate(label: str, runs: Iterator[tuple[str, Run]]) -> float:
-    best = 0.0
+def best_rate(runs: Iterator[tuple[str, Run]]) -> tuple[float, str]:
+    best = 0.0, ""
     for set_up, run in runs:
         rates = []
         # A set-up that is far behind gets no second run.
-        while not rates or (len(rates) < 2 and rates[0] > 0.6 * best):
+        while not rates or (len(rates) < 2 and rates[0] > 0.6 * best[0]):
             began = time.perf_counter()
             rates.append(run() / (time.perf_counter() - began))
-        print(f"| {label} | {set_up} | {max(rates):,.0f} |", flush=True)
-        best = max(best, *rates)
+        best = max(best, (max(rates), set_up))
     return best
 
 
-def main() -> None:
-    print("| environment and tool | set-up | steps a second |\n| --- | --- | ---: |")
+def rows() -> Iterator[Row]:
     cases = (
         ("cartpole", "CartPole-v1", make_network([0.1, 0.5, 10, 2], 2), 16_000, 128),
         ("Acrobot-v1", "Acrobot-v1", make_network([0, 0, 0, 0, 0, 1], 3), 2500, 512),
     )
     for name, registered, network, our_episodes, their_episodes in cases:
-        ours = best_rate(f"{registered}, saferl", saferl_steps(name, network, our_episodes))
-        theirs = best_rate(
-            f"{registered}, PyDSMC", pydsmc_set_ups(registered, network, their_episodes, name != registered)
-        )
-        print(f"| {registered} | best against best | {ours / theirs:.1f} times |")
+        ours, our_set_up = best_rate(saferl_steps(name, network, our_episodes))
+        theirs, set_up = best_rate(pydsmc_set_ups(registered, network, their_episodes, name != registered))
+        saferl, peer = f"{ours / 1e3:,.0f}k steps/s ({our_set_up})", f"PyDSMC {theirs / 1e3:,.0f}k ({set_up})"
+        yield Row(registered, saferl, peer, ours / theirs)
 
 
 if __name__ == "__main__":
-    main()
+    show(rows())

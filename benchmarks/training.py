@@ -1,35 +1,31 @@
-"""The default DQN on CartPole, seed by seed: `python -m benchmarks.training [dqn] [peer]`.
+"""Training on CartPole with seeds 0 to 4. Mean CPU times on one core, with the scoring of checkpoints.
 
-The peer is Stable-Baselines3's DQN with the RL Zoo's CartPole settings and a 64x64 network, trained for the zoo's
-50,000 steps. Times are CPU times on one core, with the scoring of checkpoints and without imports. Each agent is then
-run on fresh episodes, in the real environment for its return and for twenty time limits in the model.
+The peer is Stable-Baselines3's DQN with the RL Zoo's CartPole settings and a 64x64 network, for the zoo's 50,000
+steps. Returns are over 100 fresh episodes of the real environment.
 """
 
-import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import torch
-import yaml
 from stable_baselines3 import DQN
 
+from benchmarks.table import Row, show
 from saferl.agents.factory import make_agent
 from saferl.agents.settings import DqnSettings
 from saferl.core.policy import Policy
 from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
-from saferl.envs.settings import ClassicSettings
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.runner.agent_stage import obtain_agent
-from saferl.runner.options import CONF
+from saferl.runner.validation import tuned
 from saferl.spec.spec import make_spec
 
 SEEDS = range(5)
 EPISODES = 100
-LONG_STEPS = 10_000
 _ZOO_STEPS = 50_000
 
 
@@ -41,38 +37,34 @@ def zoo_dqn(env: Environment, seed: int) -> DQN:
     )  # fmt: skip
 
 
-def trained(name: str, env: Environment, seed: int, folder: Path) -> tuple[Policy, int]:
-    """The agent, and the steps that it took."""
-    if name == "peer":
+def trained(settings: DqnSettings | None, env: Environment, seed: int, folder: Path) -> Policy:
+    """By the peer, if there are no settings."""
+    if settings is None:
         zoo_dqn(env, seed).learn(_ZOO_STEPS).save(folder / "peer.zip")
-        return make_agent(env, folder / "peer.zip"), _ZOO_STEPS
-    settings = DqnSettings(**yaml.safe_load((CONF / "tuning" / "cartpole_dqn.yaml").read_bytes()))
+        return make_agent(env, folder / "peer.zip")
     spec = make_spec("G(abs(x) <= 2.4)", env.signals)
-    agent = obtain_agent(env, settings, spec, seed=seed, device="cpu", workers=1, cache=folder)
-    return agent.policy, int(agent.result.metrics["steps"])
+    return obtain_agent(env, settings, spec, seed=seed, device="cpu", workers=1, cache=folder).policy
 
 
-def main() -> None:
+def measure(settings: DqnSettings | None, env: Environment) -> tuple[float, str]:
+    seconds, returns = 0.0, []
+    for seed in SEEDS:
+        with TemporaryDirectory() as folder:
+            began = time.process_time()
+            loop = Loop(env, trained(settings, env, seed, Path(folder)))
+            seconds += (time.process_time() - began) / len(SEEDS)
+        returns.append(rollout(loop, EPISODES, signals=["reward"], real=True, workers=1).total("reward").mean())
+    return seconds, f"{seconds:.1f} s; returns {', '.join(f'{each:.0f}' for each in returns)}"
+
+
+def rows() -> Iterator[Row]:
     torch.set_num_threads(1)
-    env, endless = make_environment("cartpole"), make_environment(ClassicSettings("cartpole", LONG_STEPS))
+    env = make_environment("cartpole")
     # The first optimiser imports much of torch.
     zoo_dqn(env, 0)
-    print(f"| agent | seed | steps | CPU s | return | survive {LONG_STEPS:,} steps | largest abs(x) |")
-    print("| --- |" + " ---: |" * 6)
-    for name in sys.argv[1:] or ("dqn", "peer"):
-        for seed in SEEDS:
-            with TemporaryDirectory() as folder:
-                began = time.process_time()
-                policy, steps = trained(name, env, seed, Path(folder))
-                seconds = time.process_time() - began
-            real = rollout(Loop(env, policy), EPISODES, signals=["reward"], real=True, workers=1)
-            long = rollout(Loop(endless, policy), EPISODES, signals=["x", "terminated"], workers=1)
-            print(
-                f"| {name} | {seed} | {steps:,} | {seconds:.1f} | {real.total('reward').mean():.1f} "
-                f"| {1 - long.final('terminated').mean():.0%} | {np.abs(long['x']).max():.2f} |",
-                flush=True,
-            )
+    (ours, saferl), (theirs, peer) = measure(tuned(DqnSettings, "cartpole", "dqn"), env), measure(None, env)
+    yield Row("default DQN, 100,000 steps", saferl, f"Stable-Baselines3 {peer}", theirs / ours)
 
 
 if __name__ == "__main__":
-    main()
+    show(rows())

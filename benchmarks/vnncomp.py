@@ -1,33 +1,30 @@
-"""A VNN-COMP benchmark against its known verdicts: `python -m benchmarks.vnncomp [FOLDER]`.
+"""Half of VNN-COMP 2022's `rl_benchmarks`, from `$SAFERL_DATA/vnncomp`, against the verdicts in its `expected.csv`.
 
-The folder holds instances.csv, and expected.csv with the columns vnnlib and verdict. The total includes reading the
-files, and leaves out only the imports. It runs on one thread.
+Wall time on one thread, with the reading of the files and without the imports.
 """
 
-import sys
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
 import pandas as pd
 import torch
 
+from benchmarks.table import Row, data_folder, show
 from saferl.verify.vnnlib import verify_vnnlib
 from saferl.verify.vnnlib_settings import VnnlibSettings
 
 
-def main(folder: Path) -> None:
+def rows() -> Iterator[Row]:
+    folder = data_folder("vnncomp")
     torch.set_num_threads(1)
-    wall, cpu = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     table = verify_vnnlib(VnnlibSettings(str(folder)), device="cpu").tables["instances"]
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    seconds = time.perf_counter() - began
     table = table.merge(pd.read_csv(folder / "expected.csv"), "left", "vnnlib", suffixes=("", "_expected"))
-    print("| network | instances | as expected | boxes | seconds | slowest |")
-    print("| --- " * 6 + "|")
-    for name, rows in table.groupby("onnx"):
-        right, seconds = (rows["verdict"] == rows["verdict_expected"]).sum(), rows["seconds"]
-        print(f"| {name} | {len(rows)} | {right} | {rows['boxes'].sum()} | {seconds.sum():.2f} | {seconds.max():.2f} |")
-    print(f"\nTotal: {wall:.2f} s, of which {cpu:.2f} s on the processor.")
+    right = (table["verdict"] == table["verdict_expected"]).sum()
+    published = "published for all 296: VeriNet 36 s, alpha-beta-CROWN 90 s"
+    yield Row(f"{len(table)} queries", f"{right} official verdicts in {seconds:.2f} s", published)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).resolve().parents[2] / "shared" / "data" / "vnncomp")
+    show(rows())
