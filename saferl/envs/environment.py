@@ -23,7 +23,7 @@ from saferl.envs.model import Model, ModelGraph, trace_model
 from saferl.envs.model_simulator import ModelForecaster, ModelSimulator
 from saferl.envs.readout import InfoPath, Readout, numeric_entries
 from saferl.envs.shield_wrapper import ShieldWrapper
-from saferl.envs.simulator import MAX_TIME_LIMIT, Forecaster, Simulator, reset_seed
+from saferl.envs.simulator import MAX_TIME_LIMIT, EpisodeError, Forecaster, Simulator, reset_seed
 from saferl.envs.spaces import ARRAY_SPACES, component_names
 from saferl.envs.toy_text import finite_model_of
 from saferl.finite.model import FiniteModel
@@ -275,6 +275,8 @@ def _probe(instance: GymEnv, name: str) -> tuple[dict[str, InfoPath], str]:
             entries.update(numeric_entries(info))
             if terminated or truncated:
                 instance.reset()
+    except (SafeRLError, EpisodeError) as error:
+        raise SafeRLError(f"{name}, in its first episodes: {str(error).rstrip('.')}.") from error
     except Exception as error:
         raise SafeRLError(
             f"{name} raised {type(error).__name__} under random actions: {error}. "

@@ -120,6 +120,12 @@ def _checked(actions: Array, space: gym.Space[Any], episodes: int) -> Array:
         flat = actions.reshape(shape)
         if (lane := _first_outside(for_kernel(flat, np.float64), int(space.start), int(space.n))) >= 0:
             raise EpisodeError(lane, f"the agent's action {flat[lane]} is not in {space}")
+    elif not isinstance(space, gym.spaces.Box):
+        given, start = actions.reshape(shape), getattr(space, "start", 0)
+        wrong = (given < start) | (given >= start + getattr(space, "nvec", 2)) | (given != converted)
+        if wrong.any():
+            lane = int(np.argwhere(wrong)[0, 0])
+            raise EpisodeError(lane, f"the agent's action {given[lane].tolist()} is not in {space}")
     return converted
 
 

@@ -4,6 +4,7 @@ import io
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
@@ -52,8 +53,9 @@ class UserFiles(FileConfigSource):
         )
         try:
             text = file.read_text(encoding="utf-8-sig")
+            require(bool(text.strip()), f"{file} is empty. Save it again, or write {{}} in it if it sets nothing.")
             _check(text, file)
-            config = OmegaConf.load(io.StringIO(text))
+            config = OmegaConf.create(_with_home(OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))))
         except UnicodeDecodeError as error:
             raise SafeRLError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
         except yaml.YAMLError as error:
@@ -64,6 +66,15 @@ class UserFiles(FileConfigSource):
         stated = _PACKAGE.search(text)
         package = stated[1] if stated else "_global_" if config_path.startswith("experiment/") else None
         return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", config, {"package": package})
+
+
+def _with_home(value: Any) -> Any:
+    """No shell has seen these paths, and `cache: ~/saferl` would make a folder named `~`."""
+    if isinstance(value, dict):
+        return {key: _with_home(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_home, value))
+    return str(Path(value).expanduser()) if isinstance(value, str) and value.startswith("~/") else value
 
 
 def _check(text: str, file: Path) -> None:

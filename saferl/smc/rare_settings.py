@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from saferl.core.errors import require
+from saferl.core.ranges import at_most
 
 _FEWEST_EPISODES = 2000
 
@@ -27,6 +28,7 @@ class RareSettings:
 
     def __post_init__(self) -> None:
         require(self.max_episodes >= _FEWEST_EPISODES, f"smc=rare needs smc.max_episodes >= {_FEWEST_EPISODES}.")
+        at_most(self, "smc", 100_000_000, "max_episodes")
         require(0 < self.epsilon < math.inf, "smc.epsilon must be finite and above 0.")
         require(1e-15 <= self.kappa < 1, "smc.kappa is the chance of an error. It must be from 1e-15 to below 1.")
         require(0 < self.defensive <= 1, "smc.defensive must be above 0 and at most 1.")

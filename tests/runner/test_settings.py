@@ -168,12 +168,20 @@ def test_an_experiment_is_global_however_its_file_begins(tmp_path, top):
         ("spec/mine.yaml", "formula: G(x < 1) # \udce9", "mine.yaml is not UTF-8"),
         ("spec/mine.yaml", "formula: &a [*a]", "with its aliases written out"),
         ("spec/mine.yaml", "# @package _global_\nspec.formula: G(x < 1)", "each part of a dotted key"),
+        ("spec/mine.yaml", "\n", "mine.yaml is empty"),
         ("spec/mine.yml", "formula: G(x < 1)", "only files that end in .yaml"),
     ],
 )
 def test_files_that_would_be_misread_are_refused(tmp_path, name, text, message):
     with pytest.raises(SafeRLError, match=re.escape(message)):
         compose(["spec=mine"], config_dirs=user_folder(tmp_path, name, text))
+
+
+def test_a_path_in_a_file_may_begin_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    folders = user_folder(tmp_path, "experiment/mine.yaml", "cache: ~/agents\nspec: {formula: ~terminated}")
+    experiment = compose(["experiment=mine"], config_dirs=folders)
+    assert (experiment.run.cache, experiment.spec.formula) == ("/home/me/agents", "~terminated")
 
 
 def test_a_file_that_names_an_option_like_a_key_is_told_how_to_choose_it(tmp_path):
