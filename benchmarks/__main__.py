@@ -4,6 +4,7 @@
 """
 
 import ast
+import os
 import platform
 import re
 import subprocess
@@ -12,7 +13,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import joblib
-import psutil
 
 from benchmarks.table import ROOT
 
@@ -28,9 +28,10 @@ _WRITTEN = re.compile(r"(?<=<!-- make bench writes from here -->\n).*(?=<!-- to 
 def hardware() -> str:
     cpus = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpus.read_text()) if cpus.is_file() else None
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return (
         f"Measured on {joblib.cpu_count()} cores ({named[1] if named else platform.processor()}) with "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GB, without a GPU, under {platform.system()}, Python "
+        f"{memory / 2**30:.0f} GB, without a GPU, under {platform.system()}, Python "
         f"{platform.python_version()} and torch {version('torch')}."
     )
 
