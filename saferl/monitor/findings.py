@@ -1,7 +1,7 @@
 """What is kept of a batch of episodes: a few numbers for each, and the traces of some."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Outcomes(Evaluation):
     evaluated_steps: Ints
     #: None unless the formula has a top-level `G`.
     violating_steps: Ints | None
+    #: If the episodes are not, they support no interval but [0, 1].
+    independent: bool = True
 
     @classmethod
     def of(cls, formula: Formula, traces: Traces) -> "Outcomes":
@@ -46,9 +48,9 @@ class Outcomes(Evaluation):
 
     @classmethod
     def concatenate(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
-        present = [{name: value for name, value in vars(part).items() if value is not None} for part in parts]
+        present = [{name: value for name, value in vars(part).items() if np.ndim(value)} for part in parts]
         joined = join_columns(present)
-        return cls(violating_steps=joined.pop("violating_steps", None), **joined)
+        return cls(violating_steps=joined.pop("violating_steps", None), independent=parts[0].independent, **joined)
 
     @property
     def satisfaction_rate(self) -> float:
@@ -58,6 +60,8 @@ class Outcomes(Evaluation):
     @property
     def interval(self) -> tuple[float, float]:
         """Holds the probability of satisfaction with 95% confidence, however undecided episodes would have ended."""
+        if not self.independent:
+            return 0.0, 1.0
         lower, upper = clopper_pearson(
             [np.sum(self.satisfied & self.decided), np.sum(~self.violated)], len(self.decided)
         )
@@ -108,6 +112,9 @@ class Findings:
     def concatenate(cls, parts: Sequence["Findings"]) -> "Findings":
         outcomes = {name: Outcomes.concatenate([part.outcomes[name] for part in parts]) for name in parts[0].outcomes}
         return cls(join_columns([part.columns for part in parts]), outcomes)
+
+    def dependent(self) -> "Findings":
+        return replace(self, outcomes={name: replace(one, independent=False) for name, one in self.outcomes.items()})
 
 
 def examine(spec: Spec, max_traces: int, traces: Traces) -> tuple[Findings, Sample]:

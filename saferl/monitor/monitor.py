@@ -46,6 +46,7 @@ def monitor(
     if compiled := loop.env.is_compiled(simulated_signals(loop, signals)):
         check_agreement(loop)
     findings, sample = _run(loop, spec, settings, signals, seed, workers)
+    findings = findings.dependent() if loop.env.carries_over else findings
     result = _describe(findings, sample, spec, settings, loop.scope(compiled=compiled))
     counterexamples = _confirmed(loop, spec, findings, settings.counterexamples, seed)
     counterexamples = counterexamples or _confirmed_by_actions(loop, spec, sample, settings.counterexamples, seed)
@@ -65,7 +66,7 @@ def monitor(
     else:
         ending = f"{_NO_PROOF}: choose a verifier for a proof, or smc for a statistical guarantee."
     if loop.env.carries_over:
-        ending += f" Do not trust the interval. {DEPENDENT_EPISODES}"
+        ending += f" The interval is left wide open. {DEPENDENT_EPISODES}"
     return replace(
         result,
         summary=f"{result.summary} {ending}",

@@ -34,10 +34,11 @@ def fit(labels: Labels, features: Features, settings: BinsSettings | LogisticSet
     return _fit_logistic(labels, features, values, settings)
 
 
-def bin_rates(labels: Labels, model: Bins) -> Rates:
-    known = labels.known
+def bin_rates(labels: Labels, model: Bins, *, joint: bool = False) -> Rates:
+    """With `joint`, the intervals hold all together."""
+    known, count = labels.known, len(model.edges) - 1
     groups = model.bin_of(labels.traces.signals)
-    return rates_by_group(labels.ahead[known], groups[known], labels.episode[known], len(model.edges) - 1)
+    return rates_by_group(labels.ahead[known], groups[known], labels.episode[known], count, labels.kappa / count**joint)
 
 
 def _fit_bins(labels: Labels, features: Features, values: Floats, settings: BinsSettings) -> Bins:

@@ -8,6 +8,7 @@ import numpy as np
 from saferl.core.arrays import Bools, Ints
 from saferl.core.errors import require
 from saferl.core.traces import Traces
+from saferl.risk.rates import KAPPA
 from saferl.risk.settings import Event
 from saferl.spec.formula import Formula
 
@@ -29,6 +30,8 @@ class Labels:
     ahead: Bools
     #: False where the record cannot tell `ahead`, or where nothing is left to predict.
     known: Bools
+    #: Whether the episodes are. If not, they support no interval but [0, 1].
+    independent: bool = True
 
     @property
     def episode(self) -> Ints:
@@ -38,6 +41,11 @@ class Labels:
     @property
     def held_out(self) -> Bools:
         return np.equal(self.episode % HELD_OUT_EVERY, HELD_OUT_EVERY - 1)
+
+    @property
+    def kappa(self) -> float:
+        """The chance that an interval may miss."""
+        return KAPPA * self.independent
 
     @property
     def meaning(self) -> str:

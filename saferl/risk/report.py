@@ -25,7 +25,8 @@ _CALIBRATION_BINS = 10
 _ASSUMPTIONS = (
     "The risk is this agent's own, and an estimate: it bounds nothing.",
     "A bin's rate is the mean over the episodes that visit it, each counting once. Its 95% interval (Hoeffding's, in "
-    "relative-entropy form) takes episodes to be independent, but not their steps, and holds for that bin alone.",
+    "relative-entropy form) takes episodes to be independent, but not their steps, and holds for that bin alone. "
+    "That of the highest bin, in the summary, is wider and allows for its being the highest.",
     "Steps too near a time limit or the end of a record to know what follows them are left out.",
 )
 
@@ -52,11 +53,12 @@ def bins_table(model: Bins, rates: Rates) -> pd.DataFrame:
 
 def _of_bins(labels: Labels, model: Bins) -> Result:
     rates, name = bin_rates(labels, model), model.features.texts[0]
-    worst = int(np.nanargmax(rates.mean))
+    # The highest of many is partly a lucky one, and its own interval would miss too often.
+    worst, joint = int(np.nanargmax(rates.mean)), bin_rates(labels, model, joint=True)
     summary = (
         f"The risk is highest for {name} from {model.edges[worst]:.3g} to {model.edges[worst + 1]:.3g}: "
-        f"{rates.mean[worst]:.1%} (95% interval {np.floor(100 * rates.lower[worst]):.0f}% to "
-        f"{np.ceil(100 * rates.upper[worst]):.0f}%, from {rates.episodes[worst]:,} episodes)."
+        f"{rates.mean[worst]:.1%} (95% interval {np.floor(100 * joint.lower[worst]):.0f}% to "
+        f"{np.ceil(100 * joint.upper[worst]):.0f}%, from {rates.episodes[worst]:,} episodes)."
     )
     return Result(
         summary if rates.mean[worst] else "The table gives each bin's upper limit.",
@@ -79,7 +81,9 @@ def _of_logistic(labels: Labels, model: Logistic) -> Result:
     from sklearn.metrics import roc_auc_score, roc_curve
 
     groups = np.minimum(predicted * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
-    observed, expected = (rates_by_group(one, groups, episodes, _CALIBRATION_BINS) for one in (ahead, predicted))
+    observed, expected = (
+        rates_by_group(one, groups, episodes, _CALIBRATION_BINS, labels.kappa) for one in (ahead, predicted)
+    )
     calibration = pd.DataFrame({"predicted": expected.mean} | vars(observed)).rename(columns={"mean": "observed"})
     metrics = {
         "held_out_episodes": len(labels.traces) // HELD_OUT_EVERY,

@@ -73,7 +73,8 @@ def estimate_risk(
     traces = rollout(loop, episodes, seed=seed, stage="risk", signals=signals, workers=workers)
     scope = loop.scope(compiled=env.is_compiled(simulated_signals(loop, signals)))
     risk = risk_of_traces(traces, formula, replace(settings, horizon=_horizon(settings, env.max_steps)), scope)
-    return replace(risk, notes=[f"Do not trust the intervals. {DEPENDENT_EPISODES}"] * env.carries_over)
+    notes = [f"The intervals are left wide open. {DEPENDENT_EPISODES}"] * env.carries_over
+    return replace(risk, labels=replace(risk.labels, independent=not env.carries_over), notes=notes)
 
 
 def risk_of_traces(traces: Traces, formula: Formula, settings: Settings, scope: Scope) -> Risk:

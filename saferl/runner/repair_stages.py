@@ -60,7 +60,7 @@ def run_repair(context: Context, settings: PenaltySettings) -> Result:
 
     repaired = rounds[best_round(rounds, settings)].agent
     before, after = (_evaluate(context, agent, settings.episodes) for agent in (original, repaired))
-    result = compare(rounds, settings, before, after)
+    result = compare(rounds, settings, before, after, independent=not context.env.carries_over)
     result = _with_replays(context, repaired, found, result)
     return replace(
         result,

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from saferl.core.intervals import t_interval
 from saferl.core.plotting import NEUTRAL, SERIES, new_figure, plain
 from saferl.core.result import Curve
 from saferl.runner.record import RunRecord
 from saferl.runner.saved import load_curves
-from saferl.runner.sweep_tables import SEED, arm_of, t_interval
+from saferl.runner.sweep_tables import SEED, arm_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

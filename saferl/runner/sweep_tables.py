@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from saferl.core.intervals import LEVEL, t_interval
 from saferl.core.result import Result
 from saferl.runner.record import Family, Place, RunRecord, StageRecord, Status
 
@@ -33,7 +34,6 @@ HEADLINES = (
     "stress/best_log_likelihood",
     "smc/estimate",
 )
-_LEVEL = 0.95
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
@@ -79,7 +79,7 @@ def gather_sweep(record: RunRecord, jobs: Sequence[RunRecord]) -> None:
         figures=figures,
         files={"arms.tex": partial(_write_latex, arms[arms["metric"].isin(headlines)], arm)},
         assumptions=[
-            f"An interval is Student's t at {_LEVEL:.0%} over an arm's seeds. It takes their results to be roughly "
+            f"An interval is Student's t at {LEVEL:.0%} over an arm's seeds. It takes their results to be roughly "
             "normal, and is no statistical guarantee: smc gives those. Jobs that did not finish are left out of it."
         ],
     )
@@ -101,19 +101,6 @@ def arm_means(jobs: Sequence[RunRecord], axes: Sequence[str]) -> "DataFrame":
 
 def arm_of(job: RunRecord, axes: Sequence[str]) -> tuple[str, ...]:
     return tuple(_unquoted(cast(Place, job.place).values[axis]) for axis in axes)
-
-
-def t_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    """The mean and its bounds. Values that are all equal say nothing about the spread, so they give no bounds."""
-    import numpy as np
-    from scipy.special import stdtrit
-
-    count = len(values)
-    if len(set(values)) < 2:
-        return (values[0] if count else math.nan), math.nan, math.nan
-    mean = float(np.mean(values))
-    half = float(stdtrit(count - 1, (1 + _LEVEL) / 2) * np.std(values, ddof=1)) / math.sqrt(count)
-    return mean, mean - half, mean + half
 
 
 def _unquoted(value: str) -> str:
@@ -140,7 +127,7 @@ def _write_latex(arms: "DataFrame", axes: Sequence[str], path: Path) -> None:
     """One tabular for each metric, in plain LaTeX."""
     lines = []
     for name, rows in arms.groupby("metric", sort=False):
-        heading = [*map(_latex, axes), _latex(str(name)), f"{_LEVEL:.0%} interval".replace("%", r"\%"), "$n$"]
+        heading = [*map(_latex, axes), _latex(str(name)), f"{LEVEL:.0%} interval".replace("%", r"\%"), "$n$"]
         lines += [rf"\begin{{tabular}}{{{'l' * len(axes)}rrr}}", r"\hline", " & ".join(heading) + r" \\", r"\hline"]
         for *values, _, mean, lower, upper, count in rows.itertuples(index=False):
             interval = f"$[{_number(lower)}, {_number(upper)}]$" if math.isfinite(lower) else "--"

@@ -117,7 +117,8 @@ def _refitted(centres: Floats, failures: _Failures) -> tuple[Floats, Floats]:
         own = capped[:, index] / capped[:, index].sum()
         step = own @ failures.normals - centres[index]
         # James and Stein's shrinkage: only as much of the step as sampling noise does not explain.
-        moved[index] += step * max(0.0, 1 - len(step) / effective_count(own) / (step @ step))
+        noise = len(step) / effective_count(own)
+        moved[index] += step * (1 - noise / max(noise, step @ step))
     # Of centres that have met, the heaviest stays.
     order = np.argsort(-masses)
     near = np.linalg.norm(moved[:, None] - moved[order], axis=2) < SAME

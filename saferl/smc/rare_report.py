@@ -1,7 +1,6 @@
 """Which interval an estimate of a rare failure may claim, and in what words."""
 
-import math
-
+from saferl.core.intervals import shown
 from saferl.core.result import Result
 from saferl.smc.rare_sampler import Estimate
 from saferl.smc.rare_settings import RareSettings
@@ -41,11 +40,11 @@ def describe(estimate: Estimate, method: str, blind_spot: str, settings: RareSet
         needed = 2 * episodes * ((tight or sound).half_width / wanted) ** 2
         trouble = f"the interval is wider than smc.epsilon. Try smc.max_episodes={float(f'{needed:.2g}'):.0f}"
 
-    shown = f"[{_shown(answer.lower, -1)}, {_shown(answer.upper, 1)}]"
+    about, interval = shown(value, *answer)
     sentences = [
-        f"The violation probability is about {value:.4g}, and in {shown} "
+        f"The violation probability is about {about}, and in {interval} "
         f"with {100 * (1 - settings.kappa):.10g}% confidence ({_METHODS[method]}, {episodes:,} episodes).",
-        _other_limit(answer, sound, tight),
+        _other_interval(value, answer, sound, tight),
         *[f"Not converged: {trouble}."] * bool(trouble),
     ]
     metrics = {"estimate": value, **answer._asdict(), "episodes": episodes, "converged": int(not trouble)}
@@ -54,14 +53,9 @@ def describe(estimate: Estimate, method: str, blind_spot: str, settings: RareSet
     return Result(" ".join(sentences), metrics=metrics, assumptions=_ASSUMPTIONS[: 1 + bool(tight)])
 
 
-def _other_limit(answer: Interval, sound: Interval, tight: Interval | None) -> str:
+def _other_interval(value: float, answer: Interval, sound: Interval, tight: Interval | None) -> str:
     if answer != sound:
-        return f"The upper limit is only asymptotic. The sound one, whatever was missed, is {_shown(sound.upper, 1)}."
+        return f"The upper limit is only asymptotic. Whatever was missed, {shown(value, *sound)[1]} is sound."
     if tight and tight != sound:
-        return f"The interval is sound. An asymptotic upper limit, if nothing was missed, is {_shown(tight.upper, 1)}."
+        return f"The interval is sound. If nothing was missed, {shown(value, *tight)[1]} holds asymptotically."
     return "The interval is sound."
-
-
-def _shown(limit: float, outwards: int) -> str:
-    unit = 10.0 ** (math.floor(math.log10(limit)) - 3) if limit > 1e-300 else 1e-300
-    return f"{outwards * math.ceil(outwards * limit / unit) * unit:.4g}"

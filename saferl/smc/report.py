@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from saferl.core.arrays import Floats, Ints
+from saferl.core.intervals import shown
 from saferl.core.plotting import NEUTRAL, UNSAFE, new_figure, plain
 from saferl.core.result import Curve, Result, Scope, Verdict
 from saferl.smc.methods import Method, Question
@@ -63,12 +64,10 @@ class Finding:
 
     def __str__(self) -> str:
         last = self.looks[-1]
-        # Enough digits that rounding does not show as a narrower interval.
-        size = max(abs(last.lower), abs(last.upper)) / last.half_width if 0 < last.half_width < math.inf else 1
-        digits = 3 + math.ceil(math.log10(size))
+        estimate, interval = shown(last.estimate, last.lower, last.upper)
         inconclusive = f", {self.inconclusive:,} of them inconclusive" if self.inconclusive else ""
         return (
-            f"{self.label} {last.estimate:.{digits}g}, in [{last.lower:.{digits}g}, {last.upper:.{digits}g}] with "
+            f"{self.label} {estimate}, in {interval} with "
             f"{_percent(1 - self.kappa)} confidence ({last.episodes:,} episodes{inconclusive}; {last.method}, "
             f"{'sound' if self.method.sound else 'not sound'}{'' if self.converged else '; not converged'})"
         )

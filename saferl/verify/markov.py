@@ -9,6 +9,7 @@ import pandas as pd
 
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.binomial import clopper_pearson
+from saferl.core.intervals import shown
 from saferl.core.result import Result, Verdict
 from saferl.core.traces import Traces
 from saferl.risk.fitting import bin_rates
@@ -62,7 +63,7 @@ def verify_markov(risk: Risk, settings: MarkovSettings | None = None) -> Result:
     chain = Chain.of(traces, bins, len(model.risks))
     hazard = np.where(np.isnan(model.risks), settings.unvisited_hazard, model.risks >= settings.threshold)
     horizons = sorted({*settings.horizons, settings.horizon})
-    reach = observed_reach(traces, hazard[bins], horizons)
+    reach = observed_reach(traces, hazard[bins], horizons, risk.labels.kappa)
     reach.insert(1, "probability", [chain.reach(hazard, horizon) for horizon in horizons])
     nodes = bins_table(model, bin_rates(risk.labels, model))
     nodes = nodes.assign(visits=np.bincount(bins, minlength=len(hazard)), start=chain.start[:-1], hazard=hazard)
@@ -91,13 +92,13 @@ def verify_markov(risk: Risk, settings: MarkovSettings | None = None) -> Result:
     )
 
 
-def observed_reach(traces: Traces, in_hazard: Bools, horizons: list[int]) -> pd.DataFrame:
+def observed_reach(traces: Traces, in_hazard: Bools, horizons: list[int], kappa: float) -> pd.DataFrame:
     """A trace that is cut off before the horizon and before any hazard may go either way: the interval covers both."""
     first = np.minimum.reduceat(np.where(in_hazard, traces.positions, np.inf), traces.offsets[:-1])
     limits = np.array(horizons)[:, None]
     hits = np.sum(first <= limits, axis=1)
     open_ended = np.sum(np.isinf(first) & cut_off(traces) & (traces.steps < limits), axis=1)
-    lower, upper = clopper_pearson(hits, len(traces))[0], clopper_pearson(hits + open_ended, len(traces))[1]
+    (lower, _), (_, upper) = clopper_pearson([hits, hits + open_ended], len(traces), kappa)
     return pd.DataFrame(
         {"horizon": horizons, "observed": hits / len(traces), "lower": lower, "upper": upper, "cut_off": open_ended}
     )
@@ -119,10 +120,11 @@ def _judge(risk: Risk, settings: MarkovSettings, hazard: Bools, row: pd.DataFram
             else "No episode was unsafe: raise risk.episodes, or add a disturbance."
         )
         return Verdict.UNKNOWN, f"No bin has a risk of {settings.threshold:g}, so there is nothing to reach. {advice}"
+    share, interval = shown(observed, lower, upper)
     summary = (
         f"{hazard.sum()} of {len(hazard)} bins are hazards. The chain reaches one within {settings.horizon} steps with "
         f"probability {probability:.3g}, against verifier.max_probability={settings.max_probability:g}. "
-        f"Of the episodes, {observed:.3g} did (95% interval {lower:.3g} to {upper:.3g})."
+        f"Of the episodes, {share} did (95% interval {interval})."
     )
     if not lower <= probability <= upper:
         summary += " The chain lies outside that interval, so it fits badly."

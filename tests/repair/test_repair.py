@@ -63,14 +63,17 @@ def test_the_weight_seeks_the_limit_on_the_return(later, weight):
     assert next_weight(rounds, PenaltySettings()) == weight
 
 
-def test_intervals_of_means_and_ratios_cover_skewed_paired_costs():
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(1000):
+@pytest.mark.parametrize("share", [1, 0.1, 0.04])
+def test_intervals_of_means_and_ratios_cover_paired_costs_however_seldom(share):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(400):
         layout = rng.gamma(4, 0.25, 100)
         before, after = (mean * layout * rng.gamma(2, 0.5, 100) for mean in (50, 20))
-        (low, high), (lower, upper) = mean_interval(after), ratio_interval(after, before)
-        covered.append([low <= 20 <= high, lower <= 0.4 <= upper])
-    assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.025)
+        after *= (rng.random(100) < share) / share
+        found.append([*np.divide(mean_interval(after), 20), *np.divide(ratio_interval(after, before), 0.4)])
+    lower, upper = np.reshape(found, (-1, 2, 2)).T
+    assert np.mean((lower > 1) | (upper < 1), axis=1).max() <= 0.05
+    assert np.nanmedian(upper - lower) < 0.9 / share**0.5
 
 
 def test_no_interval_is_given_where_the_data_show_no_spread():

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -88,6 +89,18 @@ def test_intervals_cover_when_all_steps_of_an_episode_agree(risk, episodes):
     assert np.median(rates.upper - rates.lower) < 2.8 / np.sqrt(episodes)
     assert (rates.episodes[-1], rates.lower[-1], rates.upper[-1]) == (0, 0, 1)
     assert np.isnan(rates.mean[-1])
+
+
+def test_the_interval_of_the_highest_bin_allows_for_its_being_the_highest():
+    """Each episode stays in one of 100 bins, all of which have a risk of a half."""
+    rng, count, misses = np.random.default_rng(3), 4000, 0
+    signals = {"x": np.repeat(np.arange(count) % 100.0, 2), "terminated": np.tile([0.0, 1.0], count)}
+    for _ in range(30):
+        costs = {"cost": np.repeat(1.0 * (rng.random(count) < 0.5), 2)}
+        traces = Traces(signals | costs, 2 * np.arange(count + 1), np.arange(count), np.ones(count, bool))
+        summary = describe_risk(risk_of_traces(traces, NO_COST, BinsSettings(1, bins=100, feature="x"), SCOPE)).summary
+        misses += int(re.search(r"interval (\d+)%", summary)[1]) > 50
+    assert misses <= 1
 
 
 def test_features_are_arithmetic_or_the_mean_of_the_highest():

@@ -18,6 +18,12 @@ from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
 from saferl.monitor.monitor import monitor
 from saferl.monitor.settings import MonitorSettings
+from saferl.repair.comparison import compare
+from saferl.repair.repair import Round
+from saferl.repair.settings import PenaltySettings
+from saferl.risk.report import describe_risk
+from saferl.risk.risk import estimate_risk
+from saferl.risk.settings import BinsSettings
 from saferl.rollout import workers
 from saferl.rollout.agreement import check_agreement
 from saferl.rollout.engine import rollout
@@ -26,6 +32,7 @@ from saferl.rollout.settings import Disturbance
 from saferl.smc.settings import FixedSettings
 from saferl.smc.smc import smc
 from saferl.spec.spec import make_spec
+from saferl.verify.markov import verify_markov
 from saferl.verify.settings import SmtSettings
 from saferl.verify.smt import verify_smt
 from tests.builders import Line, LineModel, PlainPolicy, line, linear_policy
@@ -195,7 +202,18 @@ def test_an_environment_whose_instances_repeat_each_other_gets_no_interval(seed)
             return super().step(self.generator.integers(2))
 
     loop, spec = Loop(limited(OwnGenerator, steps=5), RIGHT), make_spec("G(obs[0] < 2)")
-    assert ("not independent" in monitor(loop, spec, MonitorSettings(episodes=4)).summary) == (seed is not None)
+    watched = monitor(loop, spec, MonitorSettings(episodes=20))
+    risk = estimate_risk(loop, spec.formula, BinsSettings(1, episodes=20))
+    compared = compare([Round(None, 0, 0, 0)] * 2, PenaltySettings(), watched, watched, independent=seed is None)
+    bins, reach = describe_risk(risk).tables["bins"], verify_markov(risk).tables["reachability"]
+    no_intervals = {
+        "not independent" in watched.summary,
+        "not independent" in compared.summary,
+        "satisfied_after_lower" not in compared.metrics,
+        watched.metrics["satisfaction_upper"] - watched.metrics["satisfaction_lower"] == 1,
+        *((table["upper"] - table["lower"]).min() == 1 for table in (bins, reach)),
+    }
+    assert no_intervals == {seed is not None}
     if seed is None:
         assert smc(loop, spec, FixedSettings(episodes=4)).metrics["sound"] == 1
     else:
