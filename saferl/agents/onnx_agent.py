@@ -16,7 +16,7 @@ from saferl.agents.settings import FileSettings
 from saferl.agents.spaces import Space, Task, examples, first_action, flatten
 from saferl.agents.statistics import Statistics, normalize, read_statistics
 from saferl.core.arrays import Array, Batch, take_rows
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import SafeRLError, explained, require
 from saferl.core.network import Activation, BoxHead, Network, Normalization
 from saferl.core.policy import Policy
 from saferl.core.random import Draws
@@ -28,15 +28,10 @@ _RESHAPING_OPERATORS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"
 
 
 def read_graph(path: Path) -> onnx.ModelProto:
-    try:
+    advice = "Export it again, and keep any .data file beside it."
+    with explained(f"{path} is truncated, damaged or no ONNX model", advice):
         model = onnx.load(path, format="protobuf")
         onnx.checker.check_model(model)
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise SafeRLError(
-            f"{path} is truncated, damaged or no ONNX model ({type(error).__name__}: {cause}). "
-            "Export it again, and keep any .data file beside it."
-        ) from error
     return model
 
 

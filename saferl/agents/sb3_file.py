@@ -15,11 +15,12 @@ from gymnasium import spaces
 from saferl.agents.inert import as_array, read_pickle, reference
 from saferl.agents.spaces import Space
 from saferl.core.arrays import Array
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import SafeRLError, explained, require
 
 MAX_UNPACKED_BYTES = 1 << 30
 #: How to run an agent that needs code of its own.
 USE_PYTHON = "saferl runs no code from a file: if you trust it, load it in your own function and use agent=python."
+_COPY_AGAIN = "Copy it again, or write it with model.save."
 # Old versions saved these among the policy's arguments. They do not affect it.
 _OBSOLETE_ARGUMENTS = ("device",)
 
@@ -40,18 +41,10 @@ class SavedAgent:
 
 
 def read_zip(path: Path) -> SavedAgent:
-    try:
+    with explained(f"{path} is truncated, damaged or no Stable-Baselines3 zip", _COPY_AGAIN):
         with zipfile.ZipFile(path) as archive:
             data, weights = (_member(archive, name, path) for name in ("data", "policy.pth"))
         return _parse(path, json.loads(data), weights)
-    except SafeRLError:
-        raise
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise SafeRLError(
-            f"{path} is truncated, damaged or no Stable-Baselines3 zip ({type(error).__name__}: {cause}). "
-            "Copy it again, or write it with model.save."
-        ) from error
 
 
 def _member(archive: zipfile.ZipFile, name: str, path: Path) -> bytes:
@@ -60,7 +53,7 @@ def _member(archive: zipfile.ZipFile, name: str, path: Path) -> bytes:
     require(
         len(found) == 1,
         f"{path} is truncated, or not one Stable-Baselines3 agent: it has {len(found)} files named '{name}'. "
-        "Copy it again, or write it with model.save.",
+        f"{_COPY_AGAIN}",
     )
     require(
         found[0].file_size <= MAX_UNPACKED_BYTES,

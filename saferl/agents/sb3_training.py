@@ -34,7 +34,7 @@ from saferl.agents.training import (
     for_training,
     needs_convolutions,
 )
-from saferl.core.errors import SafeRLError
+from saferl.core.errors import explained
 from saferl.core.policy import Policy
 from saferl.core.progress import progress
 from saferl.core.shield import Shield
@@ -42,6 +42,11 @@ from saferl.core.trace_file import save_traces
 from saferl.envs.environment import Environment
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.point_goal import SafetyEnvironment, is_twin
+
+_ADVICE = (
+    "Check the environment with gymnasium.utils.env_checker.check_env; if the values are NaN, lower "
+    "agent.learning_rate."
+)
 
 
 def train(
@@ -65,7 +70,7 @@ def train(
     env, settings = for_training(env, settings)
     began, session = time.monotonic(), Session(TrainingLog(env), folder)
     with (
-        _failures_reported(env),
+        explained(f"Training on {env.name} failed", _ADVICE),
         _threads(torch.get_num_threads() if needs_convolutions(env.observation_space) else 1),
         closing(_vector_env(env, settings, session, seed, shield, retraining)) as vector,
         progress("agent: training steps", settings.steps) as advance,
@@ -193,17 +198,3 @@ def _threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-@contextmanager
-def _failures_reported(env: Environment) -> Iterator[None]:
-    try:
-        yield
-    except SafeRLError:
-        raise
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise SafeRLError(
-            f"Training on {env.name} failed ({type(error).__name__}: {cause}). Check the environment with "
-            "gymnasium.utils.env_checker.check_env; if the values are NaN, lower agent.learning_rate."
-        ) from error

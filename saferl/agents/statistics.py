@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from saferl.agents.inert import as_array, read_pickle
 from saferl.agents.spaces import Space
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import explained, require
 from saferl.core.network import Normalization
 
 #: For a Box, or for some keys of a Dict. Means and deviations are flat.
@@ -54,7 +54,8 @@ def read_statistics(path: Path | None, space: Space) -> Statistics:
     if path is None:
         return None
     require(path.stat().st_size <= _MAX_BYTES, f"{path} is over {_MAX_BYTES >> 20} MiB, too large for statistics.")
-    try:
+    advice = f"Set agent.normalize_path to the file that VecNormalize.save wrote, or to {NO_STATISTICS}."
+    with explained(f"{path} does not hold VecNormalize statistics for this agent", advice):
         state = read_pickle(path.read_bytes()).state
         if not state["norm_obs"]:
             return None
@@ -62,11 +63,6 @@ def read_statistics(path: Path | None, space: Space) -> Statistics:
             keys = state.get("norm_obs_keys") or state["obs_rms"]
             return {key: _normalization(state, state["obs_rms"][key], space[key]) for key in keys}
         return _normalization(state, state["obs_rms"], space)
-    except Exception as error:
-        raise SafeRLError(
-            f"{path} does not hold VecNormalize statistics for this agent ({type(error).__name__}: {error}). "
-            f"Set agent.normalize_path to the file that VecNormalize.save wrote, or to {NO_STATISTICS}."
-        ) from error
 
 
 def normalize(statistics: Statistics, batch: Any) -> Any:

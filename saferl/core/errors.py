@@ -1,6 +1,7 @@
 """The error that users see as one message."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 _LISTED_NAMES = 12
@@ -8,6 +9,18 @@ _LISTED_NAMES = 12
 
 class SafeRLError(Exception):
     """A fault in what the user gave. The message names the cause and the fix."""
+
+
+@contextmanager
+def explained(problem: str, advice: str) -> Iterator[None]:
+    """For code that is not saferl's and may raise anything. Only the first line of its message is kept."""
+    try:
+        yield
+    except SafeRLError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise SafeRLError(f"{problem} ({type(error).__name__}: {cause}). {advice}") from error
 
 
 def did_you_mean(name: str, options: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from saferl.core.errors import SafeRLError, did_you_mean, require
+from saferl.core.errors import SafeRLError, did_you_mean, explained, require
 
 
 def allow_local_imports() -> None:
@@ -34,10 +34,6 @@ def resolve(target: str, setting: str) -> Any:
         require(name in names, f"{setting}: {path} defines no '{name}'. {did_you_mean(name, public)}")
         return names[name]
     allow_local_imports()
-    try:
+    advice = "Write it as module.name, with the module installed or in the current folder, or as file.py:name."
+    with explained(f"{setting}: cannot import '{target}'", advice):
         return pkgutil.resolve_name(target)
-    except Exception as error:
-        raise SafeRLError(
-            f"{setting}: cannot import '{target}' ({type(error).__name__}: {error}). "
-            "Write it as module.name, with the module installed or in the current folder, or as file.py:name."
-        ) from error

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, _find_spec
 
-from saferl.core.errors import SafeRLError, require
+from saferl.core.errors import SafeRLError, explained, require
 from saferl.core.importing import allow_local_imports, resolve, run_file
 from saferl.envs import gridworld, watertank
 from saferl.envs.cartpole import CartPoleModel
@@ -87,7 +87,7 @@ def _from_registry(settings: GymSettings, name: str, model: Model | None) -> Env
     allow_local_imports()
     steps = [WrapperSettings(step) if isinstance(step, str) else step for step in settings.wrappers]
     wrappers = [partial(resolve(step.target, "env.wrappers"), **step.kwargs) for step in steps]
-    try:
+    with explained(f"Cannot make the environment '{settings.id}'", "Check env.id, env.kwargs and env.wrappers."):
         # Worker processes get the entry itself, since they do not share this process's registry.
         entry = _find_spec(settings.id)
         if _step_values(_make_bare(entry, settings)) == 6:
@@ -98,13 +98,6 @@ def _from_registry(settings: GymSettings, name: str, model: Model | None) -> Env
             (entry.id, entry.kwargs | settings.kwargs, steps, settings.max_steps or entry.max_episode_steps)
         )
         return Environment(make, name=name, model=model, cost_key=settings.cost_key, identity=identity)
-    except SafeRLError:
-        raise
-    except Exception as error:
-        raise SafeRLError(
-            f"Cannot make the environment '{settings.id}' ({type(error).__name__}: {error}). "
-            "Check env.id, env.kwargs and env.wrappers."
-        ) from error
 
 
 def _make_bare(entry: EnvSpec, settings: GymSettings) -> GymEnv:

@@ -41,6 +41,13 @@ class Recording:
             f"the episodes in {self.path.name}", "as far as recorded", "as recorded", "as recorded", "recorded"
         )
 
+    def require_unselected(self, what: str) -> None:
+        require(
+            not self.selected,
+            f"{self.path} holds only some of a run's episodes, violating ones first, so no {what} follows from them. "
+            "Record again with monitor.max_traces at least monitor.episodes, or with smc.keep_traces.",
+        )
+
 
 def read_logs(settings: LogsSettings | str | Path, formulas: str = "") -> Recording:
     """Columns that the text `formulas` names keep their spelling, and must be readable."""

@@ -84,8 +84,10 @@ OPTIONS: Mapping[str, Mapping[str, Option]] = {
         "logs": Option(LogsSettings, smc_stages.prepare_logs),
     },
     "shield": {
-        "game": Option(shields.GameSettings, shield_stages.prepare_game, shield_stages.run_game),
-        "probabilistic": Option(shields.ProbabilisticSettings, shield_stages.prepare_finite, shield_stages.run_finite),
+        "game": Option(shields.GameSettings, shield_stages.prepare_synthesis, shield_stages.run_synthesis),
+        "probabilistic": Option(
+            shields.ProbabilisticSettings, shield_stages.prepare_synthesis, shield_stages.run_synthesis
+        ),
         "predictive": Option(
             shields.PredictiveSettings, shield_stages.prepare_predictive, shield_stages.run_predictive
         ),

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.risk.settings import BinsSettings, LogisticSettings
 from saferl.runner.context import Context
@@ -16,11 +15,7 @@ def prepare_risk(context: Context, settings: RiskSettings) -> None:
     from saferl.risk.risk import check_risk
 
     if recording := context.recording:
-        require(
-            not recording.selected,
-            f"{recording.path} holds only some of a run's episodes, violating ones first, so no risk follows from "
-            "them. Record again with monitor.max_traces at least monitor.episodes.",
-        )
+        recording.require_unselected("risk")
     context.require_within_episode("risk.horizon", settings.horizon)
     source = recording.traces if recording else context.env
     check_risk(list(source.signals), source.step_signals, context.spec.formula, _with_event(context, settings))

@@ -5,47 +5,26 @@ from typing import TYPE_CHECKING
 from saferl.core.result import Result
 from saferl.runner.context import Context
 from saferl.shield.learned_settings import LearnedSettings
-from saferl.shield.settings import GameSettings, PredictiveSettings, SynthesisSettings
+from saferl.shield.settings import PredictiveSettings, SynthesisSettings
 
 if TYPE_CHECKING:
     from saferl.core.shield import Shield
 
 
-def prepare_finite(context: Context, settings: SynthesisSettings) -> None:
+def prepare_synthesis(context: Context, settings: SynthesisSettings) -> None:
     from saferl.shield.synthesis import check_shield
 
     _require_shieldable(context)
     check_shield(context.env, context.spec, context.experiment.disturbance, settings)
 
 
-def run_finite(context: Context, settings: SynthesisSettings) -> Result:
+def run_synthesis(context: Context, settings: SynthesisSettings) -> Result:
     from saferl.shield.synthesis import make_shield
 
     disturbance = context.experiment.disturbance
     context.shield, result = make_shield(
         context.env, context.spec, settings, disturbance, workers=context.workers, cache=context.cache
     )
-    return result
-
-
-def prepare_game(context: Context, settings: GameSettings) -> None:
-    if context.env.finite is not None:
-        prepare_finite(context, settings)
-        return
-    from saferl.shield.grid_synthesis import GridGame
-
-    _require_shieldable(context)
-    context.env.require_model("Without a finite model, shield=game")
-    GridGame(context.env, context.spec, context.experiment.disturbance, settings)
-
-
-def run_game(context: Context, settings: GameSettings) -> Result:
-    if context.env.model is None:
-        return run_finite(context, settings)
-    from saferl.shield.grid_synthesis import GridGame
-
-    game = GridGame(context.env, context.spec, context.experiment.disturbance, settings)
-    context.shield, result = game.synthesise(workers=context.workers, cache=context.cache)
     return result
 
 

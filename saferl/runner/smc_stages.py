@@ -48,11 +48,7 @@ def prepare_smc(context: Context, settings: SmcSettings) -> None:
     if (recording := context.recording) is None:
         check_smc(context.env, context.spec, settings)
         return
-    require(
-        not recording.selected,
-        f"{recording.path} holds only some of a run's episodes, violating ones first, so no probability follows from "
-        "them. Record again with monitor.max_traces at least monitor.episodes, or with smc.keep_traces.",
-    )
+    recording.require_unselected("probability")
     check_smc_traces(recording.traces, context.spec, settings)
 
 

@@ -1,4 +1,4 @@
-"""From a finite environment and a spec to a shield, through the cache."""
+"""From an environment and a spec to a shield, through the cache."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +22,8 @@ from saferl.shield.archive import FILE_NAME, solver_key
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
 from saferl.shield.follower import safety_automaton
 from saferl.shield.game import describe_game, solve_game
+from saferl.shield.grid_shield import GridShield
+from saferl.shield.grid_synthesis import GridGame
 from saferl.shield.probabilistic import describe_risks, solve_risks
 from saferl.shield.settings import GameSettings, ProbabilisticSettings, SynthesisSettings
 from saferl.shield.store import load_shield, save_shield
@@ -31,12 +33,17 @@ _GAME, _UNDISTURBED = GameSettings(), Disturbance()
 
 
 class Synthesis(NamedTuple):
-    shield: FiniteShield
+    shield: FiniteShield | GridShield
     result: Result
 
 
-def check_shield(env: Environment, spec: Spec, disturbance: Disturbance, settings: SynthesisSettings) -> Product:
-    """Refuses what cannot be shielded, or would not fit into memory. Returns the product that is to be solved."""
+def check_shield(
+    env: Environment, spec: Spec, disturbance: Disturbance, settings: SynthesisSettings
+) -> Product | GridGame:
+    """Refuses what cannot be shielded, or would not fit into memory. Returns what is to be solved."""
+    if isinstance(settings, GameSettings) and env.finite is None:
+        env.require_model("Without a finite model, shield=game")
+        return GridGame(env, spec, disturbance, settings)
     sure = not isinstance(settings, ProbabilisticSettings)
     user = "shield=game" if sure else "shield=probabilistic"
     model = env.require_finite(user)
@@ -64,8 +71,10 @@ def make_shield(
     workers: int | None = None,
     cache: Path | None = None,
 ) -> Synthesis:
-    """Raises `UnrealizableError` if a game shield does not exist."""
+    """Raises `UnrealizableError` if a game shield does not exist, and `ShieldNotFoundError` if no grid gives one."""
     product = check_shield(env, spec, disturbance, settings)
+    if isinstance(product, GridGame):
+        return Synthesis(*product.synthesise(workers=workers, cache=cache))
     kind: Callable[..., FiniteShield]
     if isinstance(settings, ProbabilisticSettings):
         noise = Noise(disturbance, env).action

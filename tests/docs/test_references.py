@@ -9,7 +9,8 @@ import pytest
 
 from saferl.rollout.settings import Disturbance
 from saferl.runner.options import OPTIONS, shipped_options
-from saferl.runner.settings import TrackingSettings
+from saferl.runner.schema import defaults_of
+from saferl.runner.settings import RunSettings, TrackingSettings
 from saferl.runner.validation import keys_of_option
 from saferl.spec.settings import SpecSettings
 from tests.docs.pages import PAGES, ROOT, File, examples, prose, spans
@@ -63,6 +64,18 @@ def test_options_and_keys_exist(page):
         elif (key := re.match(r"(\w+)\.([a-z]\w*)", word)) and key[1] in KEYS:
             unknown += [word] * (key[2] not in KEYS[key[1]] and not OTHER_MEANINGS.search(word))
     assert unknown == []
+
+
+@each_page
+def test_the_defaults_in_tables_are_those_of_the_code(page):
+    """A row with one key and one number must fit some option."""
+    kinds = [
+        each.settings for group in OPTIONS.values() for one in group.values() for each in (one, one.fitted) if each
+    ]
+    defaults = [pair for kind in (*kinds, RunSettings) for pair in defaults_of(kind).items()]
+    tables = "".join(re.findall(r"^\| \w+ \| default \|.*\n(?:\|.*\n)+", prose(page), re.MULTILINE))
+    rows = re.findall(r"^\| `(?:\w+\.)?(\w+)` \| ([\d.,]+)(?: s)? \|", tables, re.MULTILINE)
+    assert [(key, text) for key, text in rows if (key, float(text.replace(",", ""))) not in defaults] == []
 
 
 @each_page

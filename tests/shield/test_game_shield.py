@@ -188,7 +188,7 @@ def test_the_cache_tells_formulas_apart_and_survives_damage(tmp_path):
 @pytest.mark.parametrize(
     ("env", "text", "keys", "message"),
     [
-        ("cartpole", "G(x < 1)", {}, "needs a finite model"),
+        ("Acrobot-v1", "G(obs[4] < 1)", {}, "Without a finite model, shield=game needs a white-box model"),
         ("gridworld", "F(goal)", {}, "needs a safety formula"),
         ("gridworld", "G(caught | !caught)", {}, "vacuous"),
         ("gridworld", UNCAUGHT, {"disturbance": Disturbance(action=0.1)}, "after the shield"),
