@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from saferl.agents.spaces import Adapter, Task, first_action
+from saferl.bounds.rounding import TIE32
 from saferl.core.arrays import Array, Batch, Bools, Floats
 from saferl.core.network import Network
 from saferl.core.policy import Policy, greedy_chances
@@ -70,7 +71,7 @@ class NetworkPolicy(Policy):
         inputs = constant(network.input_program(self._encode(observations).T))
         scores = Linearizer(network.layers).enclose(inputs, np.eye(network.output_size))
         best = np.where(allowed, scores.low.T, -np.inf).max(axis=1, keepdims=True)
-        return np.asarray(allowed & ~(best > scores.high.T))
+        return np.asarray(allowed & ~(best > scores.high.T + TIE32))
 
 
 @dataclass(frozen=True)

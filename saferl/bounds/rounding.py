@@ -14,6 +14,8 @@ TINY32 = 2.0**-126
 MAX32 = 1e38
 #: Absolute error of a float32 tanh or sigmoid. saferl's kernel, torch and onnxruntime stay under half of it.
 ACTIVATION32 = 1e-6
+#: Scores this close count as tied. Stable-Baselines3 takes the argmax after a float32 softmax, which may level them.
+TIE32 = 2.0**-19
 
 
 def layer_error(absolute_sum: Any, terms: int, largest_weight: float) -> Any:

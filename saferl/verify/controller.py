@@ -11,7 +11,7 @@ from saferl.bounds import affine
 from saferl.bounds.affine import Affine
 from saferl.bounds.graph import enclose, enclose_all, implied
 from saferl.bounds.linearization import Linearizer
-from saferl.bounds.rounding import FLOAT32
+from saferl.bounds.rounding import FLOAT32, TIE32
 from saferl.core import ops
 from saferl.core.arrays import Bools, Floats
 from saferl.core.errors import require
@@ -89,7 +89,8 @@ class Controller:
             return [Choice(value, np.ones(batch, bool), ()) for value in self.actions]
         identity = np.eye(len(self.actions))
         rows = np.array([identity[first] - identity[second] for first, second in pairs])
-        gaps = self.bounds.enclose(self.network_input(observation, symbols, batch), rows).rows()
+        exact = self.bounds.enclose(self.network_input(observation, symbols, batch), rows)
+        gaps = affine.add(exact, affine.interval(-TIE32, TIE32)).rows()
         choices = []
         for index, value in enumerate(self.actions):
             advantages = [

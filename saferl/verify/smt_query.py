@@ -10,6 +10,7 @@ import numpy as np
 
 from saferl.bounds import affine
 from saferl.bounds.modes import known_truth
+from saferl.bounds.rounding import TIE32
 from saferl.core.arrays import Floats
 from saferl.core.box import Box
 from saferl.remote.worker import Worker, WorkerError, module_command
@@ -119,7 +120,7 @@ def _act(stepper: Stepper, query: Query, seen: Sequence[Term], required: int, po
     if controller.program is not None:
         query.require(f"(= {chosen} {query.text(query.run(controller.program, seen)[0])})")
     for value, score in zip(controller.actions, texts, strict=False):
-        ahead = [f"(>= {score} (+ {other} {MARGIN}))" for other in texts if other != score]
+        ahead = [f"(>= {score} (+ {other} {MARGIN} {number(-TIE32)}))" for other in texts if other != score]
         query.require(f"(=> (= {chosen} {number(value)}) {all_of(ahead)})")
     return [action]
 

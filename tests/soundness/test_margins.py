@@ -24,11 +24,12 @@ IDENTITY = Layer([[1.0]], [0.0])
 #: Layers and an input at which float32 and exact arithmetic part.
 NETWORKS = {
     "cancellation": ([Layer([[1, 1, 1]], [0])], [1e8, 1.0, -1e8]),
-    "a long sum": ([Layer(np.ones((1, 201)), [0])], [1.0, *[2.0**-25] * 200]),
+    "a long sum": ([Layer(np.ones((1, 201)), [0])], [1.0, *[2.0**-10 + 2.0**-25] * 200]),
+    "a sum that rounds upwards": ([Layer([[1, 1]], [0])], [2.0**24, 3.0]),
     "underflow": ([Layer([[1e-30]], [0])], [2.0**-100]),
     "sigmoid": ([Layer([[1.0]], [0], Activation.SIGMOID)], [2.0**-30]),
     "a sign that rounding decides": ([Layer([[1, 1]], [-(2**24)], Activation.RELU), IDENTITY], [0.75, 2.0**24]),
-    "a sum that rounds upwards": ([Layer([[1, 1, 1]], [2**24], Activation.RELU), IDENTITY], [3, -(2**24), -3.5]),
+    "a sign that rounds upwards": ([Layer([[1, 1, 1]], [2**24], Activation.RELU), IDENTITY], [3, -(2**24), -3.5]),
 }
 
 
@@ -54,6 +55,8 @@ def new_query():
 def test_a_network_s_float32_value_lies_within_its_bounds(name, method):
     layers, point = NETWORKS[name]
     value, inputs = float(Network(tuple(layers)).outputs(np.array([point]))[0, 0]), at(*point)
+    # Another library's sigmoid may be this far off.
+    value += 4e-7 * (name == "sigmoid")
     if method == "smt":
         query = new_query()
         terms = list(map(query.anywhere_in, inputs.rows()))
