@@ -55,6 +55,7 @@ class Environment:
     ) -> None:
         self.make = make
         self.name = name
+        self.cost_key = cost_key
         self._pool = InstancePool(make)
         instance = self._pool.take()
         self.observation_space: gym.Space[Any] = instance.observation_space

@@ -12,7 +12,7 @@ from saferl.envs.gym_simulator import GymEnv
 def with_time_limit(env: Environment, steps: int) -> Environment:
     """For an environment with a white-box model. One that has no limit stays without."""
     source = env.require_model("Changing the time limit").source
-    return Environment(partial(_make, env.make, steps), name=env.name, model=source)
+    return Environment(partial(_make, env.make, steps), name=env.name, model=source, cost_key=env.cost_key)
 
 
 def _make(make: Callable[[], GymEnv], steps: int) -> GymEnv:
