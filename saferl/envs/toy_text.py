@@ -65,7 +65,10 @@ def _read_table(env: Any) -> TableModel:
     if isinstance(env, FrozenLakeEnv):
         signals |= {name: (np.ravel(env.desc) == mark).astype(float) for name, mark in (("hole", b"H"), ("goal", b"G"))}
     names = [f"action {action}" for action in range(actions)]
-    return TableModel([Digit(1, signals)], names, outcomes, np.asarray(env.initial_state_distrib, np.float64))
+    starts = np.asarray(env.initial_state_distrib, np.float64)
+    # Gymnasium gives whatever is missing to state 0.
+    require(abs(starts.sum() - 1) < 1e-9 and starts.min() >= 0, "initial_state_distrib is no distribution")
+    return TableModel([Digit(1, signals)], names, outcomes, starts)
 
 
 def _check_episodes(model: FiniteModel, env: Any) -> None:

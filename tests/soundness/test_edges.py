@@ -20,6 +20,7 @@ from saferl.rollout.loop import Loop
 from saferl.rollout.replay import confirm
 from saferl.rollout.settings import Disturbance
 from saferl.shield.game import UnrealizableError
+from saferl.shield.grid_synthesis import GridGame
 from saferl.shield.predictive import make_predictive_shield
 from saferl.shield.settings import PredictiveSettings
 from saferl.shield.synthesis import make_shield
@@ -163,6 +164,18 @@ def test_an_environment_whose_every_step_ends_it_still_takes_that_step():
         make_shield(env, make_spec("G(!terminated)"))
 
 
+def test_start_chances_that_leave_something_out_are_refused():
+    def make():
+        env = gym.make("FrozenLake-v1", desc=["HS"])
+        env.unwrapped.initial_state_distrib /= 2
+        return env
+
+    env = Environment(make)
+    assert rollout(Loop(env, RandomPolicy(env)), 20, horizon=0, real=True, workers=1)["obs"].min() == 0
+    with pytest.raises(SafeRLError, match="initial_state_distrib"):
+        verify_exact(Loop(env, RandomPolicy(env)), make_spec("!hole"))
+
+
 class Walled(Line):
     """Stops at 45, where no check of the model gets."""
 
@@ -172,7 +185,10 @@ class Walled(Line):
 
 
 def test_a_violation_that_only_the_model_has_is_not_one():
-    loop = Loop(Environment(lambda: gym.wrappers.TimeLimit(Walled(), 50), model=LineModel()), RIGHT)
+    model = LineModel()
+    # Now every signal can be simulated, and nothing else calls for the real environment.
+    model.reward = lambda *_: 0.0
+    loop = Loop(Environment(lambda: gym.wrappers.TimeLimit(Walled(), 50), model=model), RIGHT)
     formula = make_spec("G(x < 47)").formula
     assert formula.evaluate(rollout(loop, 1, signals=["x"])).violated.all()
     assert confirm(loop, formula, 0) is None
@@ -200,6 +216,13 @@ def test_a_proof_for_all_time_compares_the_cost_under_its_own_key():
     env = Environment(lambda: gym.wrappers.TimeLimit(Tolled(), 50), model=LineModel(), cost_key="toll")
     with pytest.raises(SafeRLError, match="gives cost=1"):
         verify_reach(Loop(env, RIGHT), make_spec("G(cost <= 1)"), ReachSettings(falsify=False), workers=1)
+
+
+def test_a_grid_shield_lets_no_episode_end_before_its_deadline_is_met():
+    env, spec = line(stride=0.25, edge=1.0), make_spec("G(x > 0.6 -> F[1,9](x < 0.5))")
+    shield, _ = GridGame(env, spec).synthesise(workers=1)
+    bare, shielded = (rollout(Loop(env, RIGHT, shield=one), 20, horizon=30, workers=1) for one in (None, shield))
+    assert spec.formula.evaluate(bare).violated.all() and not spec.formula.evaluate(shielded).violated.any()
 
 
 def test_a_forecast_that_breaks_down_clears_no_action():
