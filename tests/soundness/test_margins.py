@@ -1,4 +1,4 @@
-"""Each rounding margin by itself, on numbers where it is all that stands between a bound and the true value."""
+"""Each margin by itself, on numbers where it is all that stands between a bound and the true value."""
 
 from fractions import Fraction
 
@@ -16,6 +16,8 @@ from saferl.core.network import Activation, Layer, Network
 from saferl.core.program import Program
 from saferl.rollout.lattice import Lattice
 from saferl.shield.grid import Grid
+from saferl.smc.betting import Bets, betting
+from saferl.smc.tally import UNIT, Tally
 from saferl.verify.smt_query import Question
 from saferl.verify.smtlib import Query, number
 
@@ -161,3 +163,11 @@ def test_a_library_function_may_be_a_last_bit_off(name):
     point = np.array([0.7])
     value, (*_, low, high) = getattr(np, name)(point), getattr(lines, name)(point, point)
     assert low <= np.nextafter(value, -np.inf) and np.nextafter(value, np.inf) <= high
+
+
+@pytest.mark.parametrize("count", [5, 40])
+def test_the_boldest_bet_refutes_no_mean_that_makes_a_run_likelier_than_its_share_of_kappa(count):
+    ones, zeros = (Tally(UNIT).plus(np.full(count, value)) for value in (1.0, 0.0))
+    all_in = Bets(np.array([np.inf]), np.array([1.0]))
+    for chance in (betting(ones, 0.1, all_in).lower, 1 - betting(zeros, 0.1, all_in).upper):
+        assert 0.04 < chance**count <= 0.05
