@@ -67,14 +67,19 @@ class QLearning:
         #: For each episode: the steps up to its end, and its return.
         self.returns: list[tuple[int, float]] = []
 
-    def run(self) -> QTable:
+    def run(self, checkpoint: Callable[[QTable], None] | None = None) -> QTable:
+        """Returns the final table. `checkpoint` is given the earlier ones, every `eval_every` episodes."""
         settings, budget = self._settings, self._settings.steps
+        due = settings.eval_every
         with (
             closing(self._env.simulator(self._signals)) as simulator,
             progress("agent: Q-learning", budget or settings.episodes) as advance,
         ):
             while self.steps < budget if budget else len(self.returns) < settings.episodes:
                 first, steps = len(self.returns), self.steps
+                if checkpoint and first >= due:
+                    checkpoint(self._table())
+                    due = first + settings.eval_every
                 count = settings.envs if budget else min(settings.envs, settings.episodes - first)
                 self._learner.epsilon = max(settings.final_epsilon, settings.epsilon_decay**first)
                 try:
@@ -82,8 +87,7 @@ class QLearning:
                 except EpisodeError as error:
                     raise SafeRLError(f"Q-learning on {self._env.name} failed: {error}.") from error
                 advance(self.steps - steps if budget else count)
-        require(bool(np.isfinite(self._learner.values).all()), f"{self._env.name} gave a NaN or infinite reward.")
-        return self._learner.table()
+        return self._table()
 
     def traces(self) -> Traces:
         """The training episodes, as far as there was room to record them."""
@@ -95,6 +99,10 @@ class QLearning:
         return Traces(
             signals, offsets_of(lengths), np.arange(len(lengths)), finished, self._env.step_signals | {INTERVENED}
         )
+
+    def _table(self) -> QTable:
+        require(bool(np.isfinite(self._learner.values).all()), f"{self._env.name} gave a NaN or infinite reward.")
+        return self._learner.table()
 
     def _run_episodes(self, simulator: Simulator, episodes: Ints) -> None:
         learner, first = self._learner, episodes[0]
@@ -155,13 +163,24 @@ def train_table(
     seed: int = 0,
     shield: Shield | None = None,
 ) -> None:
-    """Fills the existing `folder` with the final table, the training episodes and the history."""
+    """Fills the existing `folder` with the best table, the training episodes and the history.
+
+    A table that does not see the whole state can learn a good way and lose it again, so the last is not the one kept.
+    """
     began, training = time.monotonic(), QLearning(env, settings, seed, shield)
-    table = training.run()
-    table.save(folder / TABLE_FILE, settings.final_epsilon)
+    scores: dict[int, Score] = {}
+
+    def keep_if_best(table: QTable) -> None:
+        scores[training.steps] = found = score(table)
+        if found.rank >= max(one.rank for one in scores.values()):
+            table.save(folder / TABLE_FILE, settings.final_epsilon)
+
+    # Without a time limit, a table that is half learned may never end an episode.
+    keep_if_best(training.run(keep_if_best if env.max_steps else None))
     save_traces(training.traces(), folder / EPISODES_FILE)
-    steps, seconds, final = training.steps, time.monotonic() - began, score(table)
-    History(steps, seconds, steps, final, training.returns, [(steps, final.mean_return)]).save(folder)
+    kept = max(scores, key=lambda step: (scores[step].rank, step))
+    evaluations = [(step, one.mean_return) for step, one in scores.items()]
+    History(training.steps, time.monotonic() - began, kept, scores[kept], training.returns, evaluations).save(folder)
 
 
 @kernel

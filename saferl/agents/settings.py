@@ -146,9 +146,11 @@ class QLearningSettings:
     final_epsilon: float = 0.01
     #: Episodes that run side by side and update one table.
     envs: int = 64
+    #: Episodes between checkpoints. Each is scored on episodes that training never sees, and the best is kept.
+    eval_every: int = 256
 
     def __post_init__(self) -> None:
-        at_least(self, "agent", 1, "episodes", "steps", "envs")
+        at_least(self, "agent", 1, "episodes", "steps", "envs", "eval_every")
         at_most(self, "agent", 16_384, "envs")
         between(self, "agent", 0, 1, "learning_rate", "gamma", "epsilon_decay", "final_epsilon")
         require(self.sees in ("cell", "guards"), "agent.sees must be cell or guards.")

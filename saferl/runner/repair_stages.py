@@ -10,6 +10,7 @@ from saferl.core.errors import require
 from saferl.core.result import Result
 from saferl.repair.settings import PenaltySettings
 from saferl.runner.context import Context
+from saferl.stress.settings import SacSettings
 
 if TYPE_CHECKING:
     from saferl.core.counterexample import Counterexample
@@ -62,6 +63,8 @@ def run_repair(context: Context, settings: PenaltySettings) -> Result:
     before, after = (_evaluate(context, agent, settings.episodes) for agent in (original, repaired))
     result = compare(rounds, settings, before, after, independent=not context.env.carries_over)
     result = _with_replays(context, repaired, found, result)
+    if "stress" in context.results:
+        result = _with_stress(context, repaired, result)
     return replace(
         result,
         figures={"comparison": partial(side_by_side, {"before": before, "after": after})},
@@ -110,3 +113,23 @@ def _with_replays(context: Context, agent: "ObtainedAgent", found: list["Counter
     sentence = f" Of {len(plain)} counterexamples that were run again, {again} still violate the spec." * bool(plain)
     counts = {"counterexamples": len(found), "counterexamples_rerun": len(plain), "counterexamples_remaining": again}
     return replace(result, summary=result.summary + sentence, metrics={**result.metrics, **counts})
+
+
+def _with_stress(context: Context, agent: "ObtainedAgent", result: Result) -> Result:
+    """Failures that only a search finds do not show in ordinary episodes, so the search is made again."""
+    from saferl.stress.stress import stress
+
+    settings, device = context.experiment.choices["stress"].settings, context.experiment.run.device
+    if isinstance(settings, SacSettings):
+        # The folder holds the checkpoints of the original agent's adversary.
+        settings = replace(settings, save_dir=None)
+    loop = replace(context.loop, policy=agent.policy)
+    again = stress(loop, context.spec, settings, seed=context.seed, workers=context.workers, device=device)
+    metrics = {
+        f"stress_{name}_{side}": found.metrics[name]
+        for side, found in (("before", context.results["stress"]), ("after", again))
+        for name in ("failures", "best_log_likelihood")
+        if name in found.metrics
+    }
+    summary = f"{result.summary} The stress test again, on the repaired agent. {again.summary}"
+    return replace(result, summary=summary, metrics={**result.metrics, **metrics}, interrupted=again.interrupted)

@@ -1,8 +1,10 @@
 """The figures of a stress test."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from saferl.core.arrays import Floats
+from saferl.core.counterexample import Counterexample
 from saferl.core.plotting import NEUTRAL, UNSAFE, new_figure, plain
 from saferl.core.traces import Traces
 
@@ -10,22 +12,28 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NOMINAL_RUNS = 30
+#: Label, signals, colour, width, and the positions that get a dot.
+_Run = tuple[str, Mapping[str, Floats], str, float, list[int]]
 
 
-def trajectories(signals: Sequence[str], failures: Sequence[Traces], random: Traces, null: Traces | None) -> "Figure":
-    """The first failure is drawn boldest."""
+def trajectories(
+    signals: Sequence[str], failures: Sequence[Counterexample], random: Traces, null: Traces | None
+) -> "Figure":
+    """The first failure is drawn boldest. A dot marks each violation, which may come at the very start."""
     columns = min(len(signals), 2)
     figure, panels = new_figure(-(-len(signals) // columns), columns, size=(5.5, 3.2) if columns > 1 else (7.0, 4.2))
     # Failures often come long before the time limit.
-    shown = 3 * max((int(one.steps[0]) for one in failures), default=int(random.steps.max())) + 10
-    runs = [("random disturbances", random.episode(row), "0.75", 0.7) for row in range(min(len(random), _NOMINAL_RUNS))]
-    runs += [("no disturbance", null.episode(0), NEUTRAL, 1.5)] if null else []
-    runs += [("other failures", one.episode(0), UNSAFE, 0.6) for one in failures[1:]]
-    runs += [("first failure", one.episode(0), UNSAFE, 2.4) for one in failures[:1]]
+    shown = 3 * max((one.violation_step for one in failures), default=int(random.steps.max())) + 10
+    nominal = range(min(len(random), _NOMINAL_RUNS))
+    runs: list[_Run] = [("random disturbances", random.episode(row), "0.75", 0.7, []) for row in nominal]
+    runs += [("no disturbance", null.episode(0), NEUTRAL, 1.5, [])] if null else []
+    runs += [("other failures", one.trace.episode(0), UNSAFE, 0.6, [one.violation_step]) for one in failures[1:]]
+    runs += [("first failure", one.trace.episode(0), UNSAFE, 2.4, [one.violation_step]) for one in failures[:1]]
     lines = {}
     for panel, name in zip(panels, signals, strict=False):
-        for label, values, colour, width in runs:
-            (lines[label],) = panel.plot(values[name][:shown], color=colour, linewidth=width)
+        for label, values, colour, width, dots in runs:
+            style, points = "-o" if dots else "-", values[name][:shown]
+            (lines[label],) = panel.plot(points, style, color=colour, lw=width, markevery=dots, ms=2 + 2 * width)
         panel.set(xlabel="step", ylabel=plain(name))
         panel.locator_params(axis="x", integer=True)
     for panel in panels[len(signals) :]:

@@ -34,11 +34,7 @@ def report(search: Search, settings: StressSettings) -> Result:
         "random_failure_rate": random.failed.mean(),
         **({"null_failure_rate": null.failed.mean()} if null else {}),
     }
-    figures = {
-        "failures": partial(
-            plots.trajectories, signals, [one.trace for one in failures], random.traces, null.traces if null else None
-        )
-    }
+    figures = {"failures": partial(plots.trajectories, signals, failures, random.traces, null.traces if null else None)}
     table = pd.DataFrame(
         [(rank, one.violation_step, likelihood, score) for rank, (one, likelihood, score) in enumerate(kept)],
         columns=["failure", "violation_step", "log_likelihood", "score"],
@@ -112,6 +108,7 @@ def _summary(search: Search, metrics: dict[str, float], random: Episodes) -> str
     best = metrics.get("best_log_likelihood")
     ranking = "They are unranked." if best is None else f"The likeliest has the log-likelihood {best:.4g}."
     counts = f"{search.failures:,} of {search.episodes:,} episodes failed"
+    counts += ", but some outside that budget did" * (not search.failures)
     return f"{counts}. Distinct failures that were replayed and kept: {metrics['kept']}. {ranking}"
 
 

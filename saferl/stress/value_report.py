@@ -64,6 +64,7 @@ def _draw(network: ValueNetwork, regions: Regions, condition: str) -> "Figure":
     low, high = section.box.at(regions.low), section.box.at(regions.high)
     if flat:
         left.plot(grid[0], values)
+        right.set_yticks([])
         low, high = np.insert(low, 1, 0, axis=1), np.insert(high, 1, 1, axis=1)
     else:
         figure.colorbar(left.pcolormesh(*grid, values.reshape(grid[0].shape), rasterized=True))

@@ -74,7 +74,7 @@ def verify_crown(
         shape = radius_of(settings, model)
         trials = search_radius(certifier.decide, finding, shape, model.domain, settings, began + settings.timeout)
 
-    verdict = helped.summary if helped else describe_finding(finding, model, f"for {problem.horizon} steps")
+    verdict = helped.summary if helped else describe_finding(finding, model, problem.horizon)
     summary = [verdict, *_describe_radii(trials)]
     if certifier.own.unfinished and DUE_LATER not in verdict:
         summary.append(DUE_LATER)

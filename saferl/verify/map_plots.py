@@ -98,4 +98,4 @@ def _finish(figure: "Figure", panels: Sequence["Axes"], mesh: Any) -> None:
 
 
 def _within(horizon: int | None) -> str:
-    return "" if horizon is None else f" ({horizon} steps)"
+    return "" if horizon is None else f" ({horizon} step{'s' * (horizon != 1)})"

@@ -142,9 +142,8 @@ def _rejected(region: Region, reason: str) -> Finding:
 def _result(loop: Loop, stepper: Stepper, finding: Finding) -> Result:
     problem = stepper.problem
     scope = loop.scope(region=finding.region.describe(problem.model), horizon=problem.horizon, compiled=True)
-    when = f"for {problem.horizon} steps" if problem.horizon else "for all time"
     return Result(
-        summary=describe_finding(finding, problem.model, when),
+        summary=describe_finding(finding, problem.model, problem.horizon),
         verdict=finding.verdict,
         scope=scope if problem.horizon else replace(scope, horizon="all time, without the time limit"),
         metrics=count_verdicts([finding]),

@@ -98,9 +98,9 @@ def time_limit_caveat(automaton: Automaton, limit: int | None) -> str:
     )
 
 
-def describe_finding(finding: Finding, model: ModelGraph, when: str) -> str:
-    """`when` is the horizon in words, such as "for 10 steps"."""
-    label = finding.region.label
+def describe_finding(finding: Finding, model: ModelGraph, horizon: int | None, unlimited: str = "for all time") -> str:
+    """`unlimited` says what a horizon of None means."""
+    label, when = finding.region.label, unlimited if horizon is None else f"for {horizon} step{'s' * (horizon != 1)}"
     if (found := finding.counterexample) is not None:
         start = ", ".join(f"{name} = {found.trace[name][0]:.6g}" for name in model.state_names)
         return f"From {start}, in {label}, the real environment violates the formula at step {found.violation_step}."

@@ -99,8 +99,8 @@ def verify_sampling(
     curves = _margin_table(maps, margins)
     shares = {name: float(np.nanmean(sampled.violation_rate > 0)) for name, sampled in maps.items()}
     compared = "; ".join(f"{name} {share:.1%}" for name, share in shares.items())
-    when = "in a whole episode" if horizon is None else f"for {horizon} steps"
-    summary = f"{describe_finding(main, model, when)} Unsafe share of the {len(grid.points):,} grid points: {compared}."
+    summary = describe_finding(main, model, horizon, "in a whole episode")
+    summary += f" Unsafe share of the {len(grid.points):,} grid points: {compared}."
     if not all(sampled.simulated.all() for sampled in maps.values()):
         summary += " The time ran out before the maps were complete; raise verifier.timeout."
     return Result(

@@ -100,7 +100,7 @@ def verify_smt(
         figures["verdicts"] = partial(plot_verdicts, sampled, findings, model, problem.horizon)
 
     counts = count_verdicts(findings)
-    summary = [describe_finding(findings[0], model, f"for {problem.horizon} steps")]
+    summary = [describe_finding(findings[0], model, problem.horizon)]
     if helped and helped.verdict is findings[0].verdict:
         summary = [helped.summary]
     elif still_open:

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 from saferl.agents.factory import make_agent
-from saferl.agents.q_learning import QLearning
+from saferl.agents.q_learning import QLearning, train_table
 from saferl.agents.settings import FileSettings, QLearningSettings
+from saferl.agents.training import History, Score, checkpoint_in
 from saferl.core.errors import SafeRLError
 from saferl.core.shield import INTERVENED
 from saferl.envs.factory import make_environment
@@ -33,6 +34,14 @@ def test_the_median_shielded_return_of_ten_seeds(name, least, best):
         returns.append(mean_return(env, training.run(), shield))
         assert not training.traces().total("caught").any()
     assert least <= np.median(returns) <= best + 0.02
+
+
+def test_a_way_that_is_learned_and_lost_again_is_kept(tmp_path):
+    env, settings = make_environment(GridworldSettings("seven_b")), QLearningSettings(episodes=1500)
+    final = mean_return(env, QLearning(env, settings, 0).run())
+    train_table(env, settings, lambda table: Score(False, mean_return(env, table)), tmp_path)
+    kept = mean_return(env, make_agent(env, checkpoint_in(tmp_path)))
+    assert final < -10 < 2 < kept == History.load(tmp_path).best.mean_return
 
 
 def test_it_finds_the_shortest_way_along_the_cliff():

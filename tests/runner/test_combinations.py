@@ -284,6 +284,26 @@ def test_every_stage_studies_the_shielded_and_disturbed_loop(attempt, env, words
         assert (scope.disturbances != "none") == ("disturbance=" in words or group == "stress")
 
 
+def test_a_repair_is_judged_by_the_stress_test_that_it_answers(attempt):
+    loop = ["stress=cem", "spec.params.speed_max=6"]
+    record, _ = attempt("pendulum", *loop, "repair=penalty")
+    alone, _ = attempt("pendulum", *loop, "agent=file", f"agent.path={record.folder}/repair/agent.zip")
+    metrics = record.stages["repair"].result.metrics
+    for side, run in (("before", record), ("after", alone)):
+        assert (
+            metrics[f"stress_best_log_likelihood_{side}"] == run.stages["stress"].result.metrics["best_log_likelihood"]
+        )
+    assert metrics["stress_failures_before"] != metrics["stress_failures_after"]
+
+
+def test_a_search_says_when_nothing_guided_it(attempt):
+    flat, sloped = (
+        attempt("mountaincar", "stress=mcts", f'spec.formula="G({atom})"')[0].stages["stress"].result.summary
+        for atom in ("cost <= 0", "position > -1.2")
+    )
+    assert ("never varied" in flat, "never varied" in sloped) == (True, False)
+
+
 @pytest.mark.extras
 @pytest.mark.parametrize(
     "words",
