@@ -54,7 +54,7 @@ def examples(page):
     found, (before, *rest) = [], _FENCE.split(PAGES[page].read_text(encoding="utf-8"))
     found += _inline(before)
     for language, code, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        named = re.match(r"(?:# @package.*\n)?# (\S+\.(?:py|yaml))\n", code) or re.search(r"`(\S+\.csv)`:\s+\Z", before)
+        named = re.match(r"# (\S+\.(?:py|yaml))\n", code) or re.search(r"`(\S+\.csv)`:\s+\Z", before)
         if named:
             found.append(File(code, named[1]))
         elif language == "python" and code.startswith(" "):
