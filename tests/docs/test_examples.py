@@ -4,6 +4,7 @@ import json
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,7 +16,7 @@ import pytest
 from saferl.runner import cli, job
 from saferl.runner.composition import compose
 from saferl.runner.options import OPTIONS
-from tests.docs.pages import PAGES, Command, File, Script, examples
+from tests.docs.pages import PAGES, Command, File, Script, examples, prose, spans
 from tests.docs.stand_ins import make_stand_ins
 
 #: The most that each key may be. A command is checked as it is printed, and shrunk only after that.
@@ -147,6 +148,24 @@ def test_examples_run(page, heavy, folder, cache):
             exec(compile(example.text, page, "exec"), names)
         else:
             check(example, cache, tracked=tracked)
+
+
+def test_rows_that_change_an_earlier_row_are_valid():
+    """The rows that stand alone are run with the other examples."""
+    whole = {example.text for example in examples("coming_from.md")}
+    cells = re.findall(r"^\|[^|]+\| (`.*?) \|", prose("coming_from.md"), re.MULTILINE)
+    base, changed = [], 0
+    for cell in cells:
+        if cell.strip("`") in whole or re.fullmatch(r"`env=\w+`", cell):
+            base = shlex.split(cell.strip("`"))
+            continue
+        arguments = base
+        for change in (shlex.split(span) for span in spans(cell) if "=" in span):
+            keys = {one.partition("=")[0] for one in change}
+            kept = [one for one in arguments if keys.isdisjoint([one.partition("=")[0], re.split("[.=]", one)[0]])]
+            arguments, changed = kept + change, changed + 1
+        compose(arguments)
+    assert changed
 
 
 def test_every_way_of_printing_a_command_is_found():
