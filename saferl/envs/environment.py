@@ -6,6 +6,7 @@ import inspect
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from saferl.core.shield import Shield
 from saferl.envs.conformance import check_model
 from saferl.envs.finite_simulator import FiniteSimulator, RealFiniteSimulator, state_of
 from saferl.envs.gym_simulator import GymEnv, GymSimulator, InstancePool
+from saferl.envs.interference import interferes
 from saferl.envs.model import Model, ModelGraph, trace_model
 from saferl.envs.model_simulator import ModelForecaster, ModelSimulator
 from saferl.envs.readout import InfoPath, Readout, numeric_entries
@@ -70,8 +72,6 @@ class Environment:
             (self.max_steps or 0) <= MAX_TIME_LIMIT,
             f"{name} has a time limit of {self.max_steps} steps. Set env.max_steps to at most {MAX_TIME_LIMIT:,}.",
         )
-        #: How many episodes may be under way at once, if there is a limit.
-        self.max_batch: int | None = None
         self.observation_names = component_names("obs", self.observation_space)
         self.action_names = component_names("action", self.action_space)
 
@@ -170,6 +170,12 @@ class Environment:
         if self.finite is not None:
             return np.asarray(state_of([instance])[0])
         return self.model.source.get_state(instance) if self.model else np.zeros(0)
+
+    @cached_property
+    def max_batch(self) -> int | None:
+        """How many episodes may be under way at once in one process, if there is a limit."""
+        start = partial(self.simulator, self.default_signals, real=True)
+        return 1 if not self.is_compiled(["terminated"]) and interferes(start, self.action_space) else None
 
     def is_compiled(self, signals: Iterable[str]) -> bool:
         """Whether the model yields all these signals, so that they can be simulated without the real environment."""

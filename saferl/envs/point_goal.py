@@ -28,6 +28,9 @@ Sensors = Mapping[str, Callable[[Floats], Floats]]
 class SafetyEnvironment(Environment):
     """`workers` is the number of processes that run the real task."""
 
+    #: Its robots share nothing, and a probe would cost seconds.
+    max_batch = None
+
     def __init__(self, settings: PointGoalSettings, workers: int = 1) -> None:
         self._crew = Crew(settings.id, settings.python, workers)
         self.has_twin = settings.id == TWIN_ID

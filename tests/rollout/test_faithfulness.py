@@ -16,6 +16,7 @@ from saferl.core.network import BoxHead, Layer, Network
 from saferl.core.result import Verdict
 from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
+from saferl.envs.simulation_env import SimulationEnvironment
 from saferl.monitor.monitor import monitor
 from saferl.monitor.settings import MonitorSettings
 from saferl.repair.comparison import compare
@@ -36,6 +37,7 @@ from saferl.verify.markov import verify_markov
 from saferl.verify.settings import SmtSettings
 from saferl.verify.smt import verify_smt
 from tests.builders import Line, LineModel, PlainPolicy, line, linear_policy
+from tests.stress.simulations import SeededWalk, loop_of, walk_probability
 
 RIGHT = linear_policy([0.0], bias=1.0)
 
@@ -219,6 +221,34 @@ def test_an_environment_whose_instances_repeat_each_other_gets_no_interval(seed)
     else:
         with pytest.raises(SafeRLError, match="not independent"):
             smc(loop, spec, FixedSettings(episodes=4))
+
+
+class SharedWalk(Line):
+    """All instances move one point, as if they drove one simulator."""
+
+    point = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.point[:] = 0
+        return self.point.copy(), {}
+
+    def step(self, action):
+        self.point += self.np_random.normal()
+        return self.point.copy(), 0.0, False, False, {}
+
+
+class SharedSimulation(SeededWalk):
+    horizon, point = 4, np.zeros(1)
+    x = property(lambda self: self.point[0], lambda self, value: self.point.fill(value))
+
+
+@pytest.mark.parametrize("simulation", [False, True])
+def test_instances_that_share_state_run_one_at_a_time(simulation):
+    env = SimulationEnvironment.of(SharedSimulation) if simulation else limited(SharedWalk, steps=4)
+    found = smc(loop_of(env), make_spec("G(obs[0] < 4)"), FixedSettings(episodes=300), workers=1).metrics
+    assert found["lower"] <= walk_probability(4, horizon=4) <= found["upper"]
+    assert (limited(Line).max_batch, SimulationEnvironment.of(SeededWalk).max_batch) == (None, SeededWalk.capacity)
 
 
 class Coin:
