@@ -71,10 +71,11 @@ def fit_mixture(sampler: Sampler, centres: Floats, typical: Floats, budget: int,
 
 def importance(sampler: Sampler, mixture: Mixture, typical: Floats, count: int, kappa: float) -> Estimate:
     """From fresh episodes, of which the mixture knows nothing. `typical` failures, if any, check the variance."""
-    batch = sampler.problem.batch
-    parts = [_draw(sampler, mixture, min(batch, count - first)).weights for first in range(0, count, batch)]
+    tally, parts = Tally(Interval(0.0, 1 / mixture.shares[0])), []
+    while size := min(sampler.problem.batch, count - tally.count):
+        parts.append(_draw(sampler, mixture, size).weights)
+        tally = tally.plus(np.pad(parts[-1], (0, size - len(parts[-1]))))
     weights = np.concatenate(parts)
-    tally = Tally(Interval(0.0, 1 / mixture.shares[0])).plus(np.pad(weights, (0, count - len(weights))))
     if len(mixture.centres) == 1:
         return Estimate(tally.mean, classical.clopper_pearson(tally, kappa), None, {"failures": len(weights)})
     # No weight exceeds the reciprocal of the ordinary episodes' share, so betting bounds their mean on both sides.
