@@ -136,7 +136,7 @@ class Network:
         )
 
     @cached_property
-    def _packed(self) -> tuple[Floats32, Ints, for_kernel]:
+    def _packed(self) -> tuple[Floats32, Ints]:
         parameters = [pack(layer.weight, layer.bias) for layer in self.layers]
         shapes = [(*layer.weight.shape, layer.activation) for layer in self.layers]
         return np.concatenate(parameters), np.array(shapes, np.int64)
