@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,9 +25,13 @@ def save_arrays(path: Path, version: int, arrays: Mapping[str, ArrayLike]) -> No
 @contextmanager
 def reading_arrays(path: Path | str, what: str, version: int) -> Iterator[dict[str, Array]]:
     # A header may claim any shape, and a zip entry any compression (NotImplementedError is a RuntimeError).
-    with reading(path, what, MemoryError, RuntimeError), np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with (
+        reading(path, what, MemoryError, RuntimeError),
+        Path(path).open("rb") as file,
+        np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+    ):
         require(
-            sum(entry.file_size for entry in archive.zip.infolist()) <= MAX_UNPACKED_BYTES,
+            sum(entry.file_size for entry in cast(ZipFile, archive.zip).infolist()) <= MAX_UNPACKED_BYTES,
             f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB, which is more than saferl reads.",
         )
         check_format(path, archive["format"].item(), version)

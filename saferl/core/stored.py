@@ -12,7 +12,7 @@ from typing import Any
 from saferl.core.errors import SafeRLError, require
 
 #: What reading a file raises if it is cut short, altered or of another kind.
-DAMAGE = (
+DAMAGE: tuple[type[Exception], ...] = (
     OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError,
     zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
@@ -21,11 +21,12 @@ DAMAGE = (
 @contextmanager
 def reading(path: Path | str, what: str, *more: type[Exception]) -> Iterator[None]:
     """`what` is the kind of file, as in "a shield". An entry that the block finds missing or malformed is damage."""
+    damage = (*DAMAGE, *more)
     try:
         yield
     except FileNotFoundError as error:
         raise SafeRLError(f"There is no file {Path(path).resolve()}. Give the path of {what}.") from error
-    except (*DAMAGE, *more) as error:
+    except damage as error:
         raise SafeRLError(
             f"{path} is damaged, or not {what} saved by saferl ({type(error).__name__}: {str(error).rstrip('.')}). "
             "Copy it again, or make it anew."

@@ -1,13 +1,8 @@
 """A Gymnasium environment, its named signals and its optional model."""
 
-import copy
 import hashlib
-import inspect
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -22,15 +17,15 @@ from saferl.envs.finite_simulator import FiniteSimulator, RealFiniteSimulator, s
 from saferl.envs.gym_simulator import GymEnv, GymSimulator, InstancePool
 from saferl.envs.interference import interferes
 from saferl.envs.model import Model, ModelGraph, trace_model
-from saferl.envs.model_simulator import ModelForecaster, ModelSimulator
-from saferl.envs.readout import InfoPath, Readout, numeric_entries
+from saferl.envs.model_simulator import Forecaster, ModelSimulator
+from saferl.envs.probing import code_fingerprint, fresh_behaviour, probe, time_limit
+from saferl.envs.readout import Readout
 from saferl.envs.shield_wrapper import ShieldWrapper
-from saferl.envs.simulator import MAX_TIME_LIMIT, EpisodeError, Forecaster, Simulator, reset_seed
+from saferl.envs.simulator import MAX_TIME_LIMIT, Simulator, reset_seed
 from saferl.envs.spaces import ARRAY_SPACES, component_names
 from saferl.envs.toy_text import finite_model_of
 from saferl.finite.model import FiniteModel
 
-_PROBE_STEPS = 200
 # Images would otherwise fill memory and files with one signal a pixel. A formula can still name any of them.
 _MAX_DEFAULT_COMPONENTS = 256
 #: Why no interval holds for an environment that `carries_over`.
@@ -75,10 +70,10 @@ class Environment:
         self.observation_names = component_names("obs", self.observation_space)
         self.action_names = component_names("action", self.action_space)
 
-        entries, behaviour = _probe(instance, name)
-        repeatable = _probe(instance, name)[1] == behaviour
+        entries, behaviour = probe(instance, name)
+        repeatable = probe(instance, name)[1] == behaviour
         #: True if new instances act alike, yet the seed does not fix an episode: then episodes depend on each other.
-        self.carries_over = not repeatable and _fresh_behaviour(make, name) == behaviour
+        self.carries_over = not repeatable and fresh_behaviour(make, name) == behaviour
         self.model: ModelGraph | None = None
         #: The largest difference seen between the model and the real environment, for each signal that both yield.
         self.model_error: dict[str, float] = {}
@@ -88,7 +83,7 @@ class Environment:
         # Code can hide anywhere, as in a function that a wrapper is given, so what the environment does counts too.
         known = (identity or name, cost_key, _model_identity(self.model), behaviour if repeatable else None)
         #: Changes whenever the environment's settings, code or model do. Caches and checkpoints are keyed on it.
-        self.fingerprint = _fingerprint(repr(known), instance)
+        self.fingerprint = code_fingerprint(repr(known), instance)
         self.finite, self._why_not_finite = _find_finite(instance, self.model, cost_key)
         self._pool.give_back([instance])
 
@@ -191,7 +186,7 @@ class Environment:
         return ModelSimulator(self._model_forecaster(signals), self._real_starts)
 
     def forecaster(self, signals: Sequence[str]) -> Forecaster:
-        """Looks ahead from what `state_of` gives. An environment with a simulator of another kind overrides this."""
+        """Looks ahead from what `state_of` gives."""
         self.require_model("shield=predictive")
         outside = [name for name in signals if not self.is_compiled([name])]
         require(
@@ -207,9 +202,9 @@ class Environment:
     def close(self) -> None:
         self._pool.close()
 
-    def _model_forecaster(self, signals: Sequence[str]) -> ModelForecaster:
+    def _model_forecaster(self, signals: Sequence[str]) -> Forecaster:
         observation = np.zeros(self.observation_space.shape or (), self.observation_space.dtype)
-        return ModelForecaster(self.require_model("Simulation"), signals, observation)
+        return Forecaster(self.require_model("Simulation"), signals, observation)
 
     def _real_starts(self, keys: Keys) -> Floats:
         source = self.require_model("Reading a state").source
@@ -222,11 +217,6 @@ class Environment:
         return np.array(starts, np.float64)
 
 
-def time_limit(instance: GymEnv) -> int | None:
-    limits = [env._max_episode_steps for env in _layers(instance) if isinstance(env, gym.wrappers.TimeLimit)]
-    return min(limits, default=None)
-
-
 def _find_finite(instance: GymEnv, model: ModelGraph | None, cost_key: str) -> tuple[FiniteModel | None, str]:
     """The finite model, or why there is none."""
     try:
@@ -237,56 +227,8 @@ def _find_finite(instance: GymEnv, model: ModelGraph | None, cost_key: str) -> t
         return None, str(reason)
 
 
-def _layers(instance: GymEnv) -> Iterator[GymEnv]:
-    while isinstance(instance, gym.Wrapper):
-        yield instance
-        instance = instance.env
-    yield instance
-
-
-def _fingerprint(identity: str, instance: GymEnv) -> str:
-    digest = hashlib.sha256(identity.encode())
-    for layer in _layers(instance):
-        for kind in type(layer).__mro__:
-            digest.update(kind.__qualname__.encode())
-            # Built-in and interactively defined classes have no file.
-            with suppress(TypeError, OSError):
-                if not kind.__module__.startswith(("typing", "abc")):
-                    digest.update(Path(inspect.getfile(kind)).read_bytes())
-    return digest.hexdigest()
-
-
 def _model_identity(model: ModelGraph | None) -> object:
     if model is None:
         return None
     instructions = Program(model.step_inputs, list(model.after_step.values())).instructions
     return instructions, model.start.low.tolist(), model.start.high.tolist(), model.source.uniform_start
-
-
-def _fresh_behaviour(make: Callable[[], GymEnv], name: str) -> str:
-    with closing(make()) as instance:
-        return _probe(instance, name)[1]
-
-
-def _probe(instance: GymEnv, name: str) -> tuple[dict[str, InfoPath], str]:
-    """The numeric entries of `info` in the first steps of a random agent, and a digest of all else in those steps."""
-    digest = hashlib.sha256()
-    actions = copy.deepcopy(instance.action_space)
-    actions.seed(0)
-    entries: dict[str, InfoPath] = {}
-    try:
-        instance.reset(seed=0)
-        for _ in range(_PROBE_STEPS):
-            observation, reward, terminated, truncated, info = instance.step(actions.sample())
-            digest.update(pickle.dumps((observation, reward, terminated, truncated)))
-            entries.update(numeric_entries(info))
-            if terminated or truncated:
-                instance.reset()
-    except (SafeRLError, EpisodeError) as error:
-        raise SafeRLError(f"{name}, in its first episodes: {str(error).rstrip('.')}.") from error
-    except Exception as error:
-        raise SafeRLError(
-            f"{name} raised {type(error).__name__} under random actions: {error}. "
-            "Check it with gymnasium.utils.env_checker.check_env."
-        ) from error
-    return entries, digest.hexdigest()

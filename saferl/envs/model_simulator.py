@@ -11,8 +11,8 @@ from saferl.envs.model import ModelGraph
 from saferl.envs.simulator import Frame
 
 
-class ModelForecaster:
-    dynamics = "real, through its model"
+class Forecaster:
+    """Steps from any state, for simulation and for shields. It keeps none itself, so threads may share it."""
 
     def __init__(self, model: ModelGraph, signals: Sequence[str], observation: Array) -> None:
         """`observation` is any one observation, for its shape and type."""
@@ -28,9 +28,11 @@ class ModelForecaster:
         self._step = Program(model.step_inputs, step + [later[name] for name in signals])
 
     def resume(self, state: Array) -> Frame:
+        """With the signals that position 0 would have."""
         return self._frame(self._reset(state))
 
     def step(self, state: Array, actions: Array, positions: Ints | int) -> Frame:
+        """`positions` are those that the step leads to."""
         inputs = np.empty((len(self._step.inputs), len(actions)))
         inputs[: self._states] = state
         inputs[self._states : -1] = actions.reshape(len(actions), -1).T
@@ -44,7 +46,7 @@ class ModelForecaster:
 
 
 class ModelSimulator:
-    def __init__(self, forecaster: ModelForecaster, real_starts: Callable[[Keys], Floats]) -> None:
+    def __init__(self, forecaster: Forecaster, real_starts: Callable[[Keys], Floats]) -> None:
         self._forecaster = forecaster
         self._real_starts = real_starts
         self._state: Floats = np.empty((0, 0))

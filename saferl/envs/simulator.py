@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from saferl.core.arrays import Array, Batch, Bools, Floats, Ints, Keys
+from saferl.core.arrays import Array, Batch, Bools, Floats, Keys
 
 #: Where an environment has no time limit, an episode this long is taken to be endless.
 MAX_EPISODE_STEPS = 100_000
@@ -37,22 +37,6 @@ class Simulator(Protocol):
         """Drop the other episodes from the batch."""
 
     def close(self) -> None: ...
-
-
-class Forecaster(Protocol):
-    """Looks ahead for `shield=predictive`. It keeps no state and draws nothing, and threads may share it."""
-
-    #: What a forecast rests on, for a result's scope.
-    dynamics: str
-
-    def resume(self, state: Array) -> Frame:
-        """From the state that a shield is given to a first frame, with the signals that position 0 would have.
-
-        The frame's `state` is the forecaster's own, with one column an episode. It need not be the one given.
-        """
-
-    def step(self, state: Array, actions: Array, positions: Ints) -> Frame:
-        """`state` is that of an earlier frame, and must stay as it is. `positions` are those that the step leads to."""
 
 
 class EpisodeError(Exception):

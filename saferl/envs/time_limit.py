@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from saferl.envs.environment import Environment
 from saferl.envs.gym_simulator import GymEnv
+from saferl.envs.probing import layers
 
 
 def with_time_limit(env: Environment, steps: int) -> Environment:
@@ -16,9 +17,8 @@ def with_time_limit(env: Environment, steps: int) -> Environment:
 
 
 def _make(make: Callable[[], GymEnv], steps: int) -> GymEnv:
-    instance = layer = make()
-    while isinstance(layer, gym.Wrapper):
+    instance = make()
+    for layer in layers(instance):
         if isinstance(layer, gym.wrappers.TimeLimit):
             layer._max_episode_steps = steps
-        layer = layer.env
     return instance

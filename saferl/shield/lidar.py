@@ -1,6 +1,7 @@
 """`shield=predictive` for the point robot of Safety-Gymnasium. It knows only the velocimeter and the hazard lidar.
 
 An action passes if, after it, one of a few manoeuvres brings the robot to rest clear of every hazard in sight.
+It shares no search with `predictive`, which follows any formula from the true state on a model.
 """
 
 import math

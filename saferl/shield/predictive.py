@@ -46,7 +46,7 @@ class PredictiveShield(Shield):
         env.check_signals(spec.formula.signals)
         self._follower = Follower(spec.formula, safety_automaton(spec.formula, env.step_signals, _USER))
         self.signals = self._follower.signals
-        self.forecaster = env.forecaster(self.signals)
+        self._forecaster = env.forecaster(self.signals)
         self.backup, self.horizon, self._dtype = backup, settings.horizon, space.dtype
         self._shape = space.shape or ()
         self._choices = space.start + np.arange(space.n) if isinstance(space, gym.spaces.Discrete) else None
@@ -55,7 +55,7 @@ class PredictiveShield(Shield):
         self.fingerprint = self._digest(env)
 
     def start(self, state: Array) -> Batch:
-        followed = self._follower.start(self.forecaster.resume(state).signals)
+        followed = self._follower.start(self._forecaster.resume(state).signals)
         return _afresh(followed), np.zeros(len(followed), np.int64)
 
     def advance(self, memory: Batch, actions: Array, state: Array, signals: Floats) -> Batch:
@@ -97,12 +97,12 @@ class PredictiveShield(Shield):
         count = candidates.shape[1]
         episodes = np.repeat(np.arange(len(candidates)), count)
         followed, positions = cast(tuple[Floats, Ints], take_rows(memory, episodes))
-        ahead = np.asarray(self.forecaster.resume(state).state)[:, episodes]
+        ahead = np.asarray(self._forecaster.resume(state).state)[:, episodes]
         actions = candidates.reshape(-1, *self._shape)
         lanes, lasts = np.arange(len(episodes)), np.full(len(episodes), self.horizon)
         backup_memory = self.backup.initial_memory(len(lanes))
         for step in range(self.horizon):
-            frame = self.forecaster.step(ahead, actions, positions[lanes] + step + 1)
+            frame = self._forecaster.step(ahead, actions, positions[lanes] + step + 1)
             followed, ahead = self._follower.read(followed, frame.signals), np.asarray(frame.state)
             index, observations = index_in(followed), frame.observations
             # A forecast that has broken down clears nothing.
@@ -119,7 +119,9 @@ class PredictiveShield(Shield):
 
     def _backup_action(self, state: Array) -> Array:
         count = state.shape[1]
-        return self._ask_backup(self.forecaster.resume(state).observations, self.backup.initial_memory(count), count)[0]
+        return self._ask_backup(self._forecaster.resume(state).observations, self.backup.initial_memory(count), count)[
+            0
+        ]
 
     def _ask_backup(self, observations: Batch, memory: "Batch | None", count: int) -> "tuple[Array, Batch | None]":
         with nullcontext() if self.backup.thread_safe else _ONE_AT_A_TIME:
@@ -171,7 +173,7 @@ def make_predictive_shield(
     if noise.action is not None or noise.push is not None:
         assumptions.append("The simulation leaves out action noise and pushes, so even that guarantee does not hold.")
     horizon = f"{shield.horizon} steps ahead"
-    scope = Scope("each state that is met", horizon, str(disturbance), str(shield), shield.forecaster.dynamics)
+    scope = Scope("each state that is met", horizon, str(disturbance), str(shield), "real, through its model")
     return shield, Result(summary, scope=scope, metrics={"horizon": shield.horizon}, assumptions=assumptions)
 
 

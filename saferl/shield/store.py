@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from saferl.core.errors import SafeRLError
-from saferl.envs.environment import Environment, time_limit
+from saferl.envs.environment import Environment
 from saferl.envs.finite_env import OUTSIDE_INFO
 from saferl.envs.finite_simulator import state_of
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.model import Model
+from saferl.envs.probing import time_limit
 from saferl.envs.readout import Readout
 from saferl.envs.shield_wrapper import ShieldWrapper
 from saferl.envs.toy_text import finite_model_of
