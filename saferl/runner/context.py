@@ -85,11 +85,20 @@ class Context:
 
     def require_white_box(self) -> None:
         """Refuses a shield or an agent that bounds cannot look into, before either is made or trained."""
+        import numpy as np
+
+        from saferl.agents.spaces import first_action
         from saferl.verify.refusals import check_policy, refuse_shield
 
         refuse_shield("shield" in self.experiment.choices)
         if self.agent:
             check_policy(self.agent.policy)
+        elif self.experiment.choices["agent"].settings.deterministic:
+            require(
+                not np.any(first_action(self.env.action_space)),
+                f"Bounds cover a network whose actions count from 0, and {self.env.name} has {self.env.action_space}. "
+                "Shift them with env.wrappers.",
+            )
 
     def require_acting_agent(self, user: str) -> None:
         from saferl.envs.simulation_env import SimulationEnvironment

@@ -38,6 +38,7 @@ def prepare_environment(context: Context, settings: EnvSettings) -> None:
 def prepare_training(context: Context, settings: AgentSettings) -> None:
     from saferl.runner.agent_stage import check_agent
 
+    context.require_acting_agent("Training")
     check_agent(context.env, settings)
 
 

@@ -8,6 +8,7 @@ from contextlib import chdir, closing
 from functools import cache
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -21,6 +22,7 @@ from saferl.runner.options import CONF, OPTIONS, shipped_options
 from saferl.runner.record import ExitStatus, RunRecord
 from saferl.runner.schema import defaults_of, required_keys
 
+HERE = "tests.runner.test_combinations"
 GROUPS = ("verifier", "shield", "smc", "stress", "repair")
 FITTED = " verifier.dynamics=fitted"
 ANALYSES = [
@@ -40,7 +42,7 @@ SMALL = {
     "shield": "steps=1000",
     "smc": "epsilon=0.3 episodes=24 threshold=0.3 max_episodes=2000",
     "stress": "episodes=40 baseline=4 top_k=2 population=10 test_episodes=4 steps=100 start_steps=20 update_after=20 "
-    "num_batches=1 target=solver.py:ordinary path=random",
+    f"num_batches=1 target={HERE}.ordinary path=random",
     "repair": "rounds=1 steps=64 episodes=4",
 }
 SERVER = f"{shlex.quote(sys.executable)} -m saferl.envs.serve walk2d --restricted"
@@ -88,6 +90,18 @@ MEANING = {
 Q_LEARNERS = {"gridworld", "watertank"}
 
 
+def ordinary(search):
+    search.run(search.sample(search.left))
+
+
+def in_two_rows(env):
+    return gym.wrappers.ReshapeObservation(env, (2, 3))
+
+
+def from_minus_one(env):
+    return gym.wrappers.TransformAction(env, lambda action: action + 1, gym.spaces.Discrete(3, start=-1))
+
+
 @cache
 def documented():
     """For each analysis, the environments on which it works with their default agent."""
@@ -127,7 +141,6 @@ def default_agent(env):
 def home(tmp_path_factory):
     """All runs share a folder, and so their trained agents."""
     home = tmp_path_factory.mktemp("combinations")
-    (home / "solver.py").write_text("def ordinary(search):\n    search.run(search.sample(search.left))\n")
     walks = np.random.default_rng(0).normal(0, 0.4, (24, 30)).cumsum(axis=1)
     rows = [f"{episode},{x}" for (episode, _), x in np.ndenumerate(walks)]
     (home / "logs.csv").write_text("\n".join(["episode,x", *rows]))
@@ -238,6 +251,7 @@ def test_it_works_or_is_refused_at_once_with_what_does(attempt, env, analysis):
         ("cartpole", "shield=learned shield.horizon=21", "beyond the time limit of 20"),
         ("gym", f"verifier=smt{FITTED} verifier.horizon=11", "beyond the time limit of 10"),
         ("walk2d", "disturbance=sensor", "needs an agent that acts"),
+        ("walk2d", "agent=ppo", "needs an agent that acts"),
         ("gridworld", "agent.deterministic=false verifier=exact verifier.memory_gb=0.0005", "estimated"),
         ("gridworld", "disturbance=actuator verifier=exact verifier.memory_gb=0.0005", "estimated"),
         ("cartpole", "verifier=sampling verifier.axes=[x,thetta]", "Did you mean 'theta'?"),
@@ -253,9 +267,10 @@ def test_a_key_that_cannot_work_is_refused_at_once_without_other_options(attempt
 @pytest.mark.parametrize(
     ("env", "words", "listed"),
     [
-        ("pendulum", "shield=game verifier=crown", ["sampling", f"smt{FITTED}", "markov"]),
+        ("mountaincar", "shield=game verifier=crown", ["sampling", f"smt{FITTED}", "markov"]),
         ("pendulum", "agent=python agent.target=numpy.sum verifier=reach", ["sampling", f"smt{FITTED}", "markov"]),
         ("gym", f"disturbance=sensor verifier=crown{FITTED}", [f"smt{FITTED}", "markov"]),
+        ("gym", f"env.wrappers=[{HERE}.from_minus_one] verifier=crown{FITTED}", [f"smt{FITTED}", "markov"]),
     ],
 )
 def test_the_alternatives_fit_the_whole_loop(attempt, env, words, listed):
@@ -271,6 +286,7 @@ def test_the_alternatives_fit_the_whole_loop(attempt, env, words, listed):
         ("mountaincar", "shield=game disturbance=sensor verifier=sampling stress=cem smc=rare"),
         ("pendulum", "shield=predictive spec.params.speed_max=4 verifier=markov stress=sac smc=test repair=penalty"),
         ("gym", f"shield=learned disturbance=actuator verifier=smt{FITTED} stress=cem smc=sequential repair=penalty"),
+        ("gym", f"env.wrappers=[{HERE}.in_two_rows] shield=learned shield.mode=pre agent=dqn repair=penalty"),
         ("gridworld", "shield=probabilistic disturbance=actuator agent=dqn verifier=exact stress=mcts repair=penalty"),
     ],
 )
