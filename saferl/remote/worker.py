@@ -86,6 +86,9 @@ class Worker:
     def close(self, grace: float = _GRACE_SECONDS) -> None:
         """Ends the worker's input, and after `grace` seconds kills what is left of it and of its children."""
         try:
+            if not grace:
+                # Else it might still find its output closed, and print a traceback.
+                self._process.kill()
             self._pipes.close()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace)

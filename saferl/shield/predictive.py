@@ -132,10 +132,13 @@ class PredictiveShield(Shield):
         """A backup's code can hide anywhere, so it counts by what it does on a sample of observations."""
         probes = examples(env.observation_space, _PROBES)
         answers = self._ask_backup(probes, self.backup.initial_memory(_PROBES), _PROBES)[0]
+        space = env.action_space
         for action in answers:
+            # Scaling a squashed action in float32 can carry it just past an end.
+            near = isinstance(space, gym.spaces.Box) and np.allclose(action, np.clip(action, space.low, space.high))
             require(
-                env.action_space.contains(action),
-                f"shield.backup returned the action {action}, which is not in {env.action_space}.",
+                near or space.contains(action),
+                f"shield.backup returned the action {action}, which is not in {space}.",
             )
         programs = [program.instructions for program in (self._follower.program, self.backup.program) if program]
         layers = self.backup.network.layers if self.backup.network else ()

@@ -76,6 +76,8 @@ def test_a_sampled_action_that_is_squashed_may_pass_the_end_of_its_space():
     assert rollout(loop, 1, horizon=1, real=True).final("x") > head.high
     assert proves(loop, f"G(x <= {head.high.item()})") == [False] * 2
     assert proves(loop, "G(x <= 0.20001)") == [True] * 2
+    backup = saturated(space, head).policy
+    assert make_predictive_shield(loop.env, make_spec("G(x < 1)"), backup=backup)[0].backup is backup
 
 
 def test_a_cast_that_overflows_is_no_number():

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from saferl.bounds.crown import Crown
+from saferl.core.errors import SafeRLError
 from saferl.rollout.lattice import Lattice, suggested_coordinates
 from saferl.rollout.loop import Loop
 from saferl.rollout.problem import Problem
@@ -55,6 +56,14 @@ class Case:
         formula = parse(definition.text(self.formulas[name]))
         return Problem(self.world.env, formula, self.loop.disturbance, self.horizon, "the test")
 
+    def problems(self):
+        """A looser threshold may leave a formula that nothing can violate, which is refused."""
+        for name in SLACKS:
+            try:
+                yield name, self.problem(name)
+            except SafeRLError as refusal:
+                assert name != "violated" and "vacuous" in str(refusal), self.seed
+
     def verdict(self, name, counterexample, proved):
         """Fails on an answer that the brute force or the definition contradicts."""
         assert not (proved and name == "violated"), (self.seed, self.formulas[name])
@@ -91,8 +100,7 @@ def test_bounded_verdicts_agree_with_brute_force_and_each_other(seeds):
         case = Case(seed, [1, 2, 3], totals=True)
         settings = SmtSettings(falsify=False, **pick(case.rng, [{"presolve": False}, {"splits": 0}, {"splits": 3}]))
         crown = partial(Crown, method=pick(case.rng, ["interval", "crown", "crown", "alpha"]))
-        for name in SLACKS:
-            problem = case.problem(name)
+        for name, problem in case.problems():
             bounds = partial(BoundsDecider, case.loop, problem, seed, falsify=False)
             verdicts = {
                 "sampling": case.sample(name, problem),
@@ -114,8 +122,7 @@ def test_invariants_and_their_checker_agree_with_brute_force(seeds):
         for seed in seeds(16):
             case = Case(10**6 + seed, [None, None, 3, 8], totals=False)
             violated = case.problem("violated")
-            for name in SLACKS:
-                problem = case.problem(name)
+            for name, problem in case.problems():
                 certificate = case.certify(problem, threads)
                 counts[name, case.verdict(name, None, certificate is not None)] += 1
                 if certificate is not None:
