@@ -1,14 +1,16 @@
-"""Mean episodes to reach an accuracy at kappa 0.05, by saferl and by PyDSMC: `python -m benchmarks.smc_episodes`.
+"""Mean episodes to reach a half-width of 0.01 at kappa 0.05, over 200 runs of saferl and 4 of PyDSMC.
 
-Both tools' sound methods get the same seeded samples. PyDSMC is asked after every 1% more of them.
+Both tools' sound methods get the same seeded samples. PyDSMC is asked after every 1% more of them. It stops early with
+the interval [0, 0] if it has seen no failure, which lowers its count at p = 0.001.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from pydsmc import create_custom_property
 
+from benchmarks.table import Row, show
 from saferl.smc.methods import Question
 from saferl.smc.tracker import Tracker
 
@@ -50,16 +52,15 @@ def pydsmc_episodes(question: Question, draw: Sampler, seed: int) -> int:
     return theirs.num_episodes
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     logging.disable(logging.WARNING)
-    print(f"| case | method | saferl | coverage in {RUNS} runs | PyDSMC |\n| --- | --- | ---: | ---: | ---: |")
     for label, (question, draw, truth) in CASES.items():
         looks = [saferl_run(question, draw, seed).latest() for seed in range(RUNS)]
         episodes = np.mean([look.episodes for look in looks])
         coverage = np.mean([look.lower <= truth <= look.upper for look in looks])
         theirs = np.mean([pydsmc_episodes(question, draw, seed) for seed in range(_PEER_RUNS)])
-        print(f"| {label} | {looks[0].method} | {episodes:,.0f} | {coverage:.1%} | {theirs:,.0f} |", flush=True)
+        yield Row(label, f"{episodes:,.0f} episodes; {coverage:.1%} cover", f"PyDSMC {theirs:,.0f}", theirs / episodes)
 
 
 if __name__ == "__main__":
-    main()
+    show(rows())

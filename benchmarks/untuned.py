@@ -32,7 +32,10 @@ WITH_MODEL = [*ANY, "stress=cem", "verifier=sampling", "verifier=smt", "verifier
 FINITE = ["agent", *ANY, "stress=mcts", "shield=game", "shield=probabilistic", "verifier=exact"]
 #: The settings of each input, and those of each stage that is timed on it.
 INPUTS = {
-    "256x256 ReLU": (["agent=dqn", "agent.hidden=[256,256]"], ["agent", *WITH_MODEL, f"{REPAIR} spec.params.theta_max=0.05"]),
+    "256x256 ReLU": (
+        ["agent=dqn", "agent.hidden=[256,256]"],
+        ["agent", *WITH_MODEL, f"{REPAIR} spec.params.theta_max=0.05"],
+    ),
     "400x300 tanh": (["agent=ppo", "agent.hidden=[400,300]", "agent.steps=50000"], ["agent", *WITH_MODEL]),
     "Acrobot": (
         ["env=gym", "env.id=Acrobot-v1", 'spec.formula="G(abs(obs[4]) < 7)"'],
@@ -41,8 +44,8 @@ INPUTS = {
     "Taxi": (["env=gym", "env.id=Taxi-v4", "agent=q_learning", 'spec.formula="G(reward > -10)"'], FINITE),
     "10x10 map": (["env=gridworld", "env.map=generated", "env.size=10", "env.walls=18", "env.seed=3"], FINITE),
     "formula 100 deep": (["agent=heuristic", nested(100)], [*WITH_MODEL, "shield=predictive"]),
-    # The deeper one is past the limit of a shield's grid.
-    "formula 20 deep": (["agent=heuristic", nested(20)], ["shield=game"]),
+    # The deeper one is refused at once: it has too many cases for a shield's grid.
+    "formula 5 deep": (["agent=heuristic", nested(5)], ["shield=game"]),
     "ten times the default": (
         ["agent=dqn"],
         [
