@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from saferl.core.arrays import Floats
+if TYPE_CHECKING:
+    from saferl.core.arrays import Floats
 
 LEVEL = 0.95
 
@@ -26,8 +26,10 @@ def t_quantile(count: int) -> float:
     return float(stdtrit(count - 1, (1 + LEVEL) / 2))
 
 
-def t_interval(values: Sequence[float] | Floats) -> tuple[float, float, float]:
+def t_interval(values: "Sequence[float] | Floats") -> tuple[float, float, float]:
     """The mean and its bounds. Values that are all equal say nothing about the spread, so they give no bounds."""
+    import numpy as np
+
     count = len(values)
     if len(set(values)) < 2:
         return (values[0] if count else math.nan), math.nan, math.nan

@@ -12,7 +12,7 @@ from typing import Any
 from saferl.core.errors import SafeRLError, require
 
 #: What reading a file raises if it is cut short, altered or of another kind.
-DAMAGE: tuple[type[Exception], ...] = (
+DAMAGE = (
     OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError,
     zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
@@ -21,7 +21,7 @@ DAMAGE: tuple[type[Exception], ...] = (
 @contextmanager
 def reading(path: Path | str, what: str, *more: type[Exception]) -> Iterator[None]:
     """`what` is the kind of file, as in "a shield". An entry that the block finds missing or malformed is damage."""
-    damage = (*DAMAGE, *more)
+    damage: tuple[type[Exception], ...] = (*DAMAGE, *more)
     try:
         yield
     except FileNotFoundError as error:
