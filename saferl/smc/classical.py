@@ -38,7 +38,8 @@ def bentkus_size(radius: float, kappa: float) -> int:
 def _bentkus_lower(tally: Tally, alpha: float) -> float:
     """By Markov's inequality, the sum exceeds t + E max(B - t, 0) / alpha with probability at most alpha."""
     count, low, span = tally.count, tally.bounds.lower, 2 * tally.bounds.half_width
-    seen = min((tally.mean - low) / span, 1.0)
+    # Rounding can carry the mean of samples at a bound past it.
+    seen = min(max((tally.mean - low) / span, 0.0), 1.0)
 
     def limit(mean: float, t: int) -> float:
         reached = betainc(t, count - t, mean) if t else 1.0

@@ -142,6 +142,14 @@ def test_bentkus_covers_any_three_values_exactly(middle, odds, size):
     assert max(masses[lower > values @ chances].sum(), masses[upper < values @ chances].sum()) <= 0.1
 
 
+@pytest.mark.parametrize(("bounds", "value"), [((0, 0.7), 0.7), ((-0.7, 0), -0.7)])
+def test_samples_at_a_bound_whose_mean_rounds_past_it(bounds, value):
+    question = Question(bounds=Interval(*bounds), size=1000)
+    look = Tracker.start("return", question).fed(np.full(1000, value)).latest()
+    assert abs(look.estimate) > 0.7 and look.method == "betting_bentkus"
+    assert look.lower <= value <= look.upper and 0.7 * math.log(40) / 1000 < look.upper - look.lower < 0.01
+
+
 def test_a_stake_without_a_share_does_not_drown_the_others():
     tally = Tally(UNIT).plus(np.ones(100_000))
     assert 1 - 1e-4 < Bets.against(1.0).lower_limit(tally, 0.025) < 0.025 ** (1 / 100_000)
