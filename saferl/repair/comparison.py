@@ -35,7 +35,8 @@ def mean_interval(values: Floats) -> tuple[float, float]:
 def ratio_interval(after: Floats, before: Floats) -> tuple[float, float]:
     """NaN if it is not bounded, or `after` has no spread."""
     pairs = np.array([after, before])
-    extremes = ([[after.min()], [before.max()]], [[after.max()], [before.min()]])
+    # Which corners pull the ratio furthest depends on its sign.
+    extremes = [[[new], [old]] for new in (after.min(), after.max()) for old in (before.min(), before.max())]
     return _hull([_fieller(one) for one in (pairs, *(np.hstack([pairs, *[pair] * _UNSEEN]) for pair in extremes))])
 
 

@@ -76,6 +76,13 @@ def test_intervals_of_means_and_ratios_cover_paired_costs_however_seldom(share):
     assert np.nanmedian(upper - lower) < 0.9 / share**0.5
 
 
+def test_a_negative_ratio_is_widened_as_much_as_a_positive_one():
+    rng = np.random.default_rng(0)
+    after, before = rng.gamma(0.5, 2, 60), 5 - rng.gamma(0.5, 1, 60)
+    lower, upper = ratio_interval(after, before)
+    assert ratio_interval(after, -before) == pytest.approx((-upper, -lower))
+
+
 def test_no_interval_is_given_where_the_data_show_no_spread():
     assert np.isnan(mean_interval(np.zeros(50))).all()
     assert np.isnan(ratio_interval(np.zeros(50), np.arange(50.0))).all()
