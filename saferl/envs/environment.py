@@ -41,6 +41,9 @@ class Environment:
     `identity` is text that, with the source of the instance's classes, determines how it behaves.
     """
 
+    #: How many episodes may be under way at once in one process, if there is a limit.
+    max_batch: int | None = None
+
     def __init__(
         self,
         make: Callable[[], GymEnv],
@@ -167,10 +170,14 @@ class Environment:
         return self.model.source.get_state(instance) if self.model else np.zeros(0)
 
     @cached_property
-    def max_batch(self) -> int | None:
-        """How many episodes may be under way at once in one process, if there is a limit."""
+    def shares_state(self) -> bool:
+        """Whether real instances disturb each other. They may do so from other processes too, as through a server."""
         start = partial(self.simulator, self.default_signals, real=True)
-        return 1 if not self.is_compiled(["terminated"]) and interferes(start, self.action_space) else None
+        return self.max_batch != 1 and interferes(start, self.action_space)
+
+    def side_by_side(self, batch: int, workers: int | None, *, compiled: bool) -> tuple[int, int | None]:
+        """The size of a batch and the number of workers, cut down to what leaves episodes undisturbed."""
+        return (1, 1) if not compiled and self.shares_state else (min(batch, self.max_batch or batch), workers)
 
     def is_compiled(self, signals: Iterable[str]) -> bool:
         """Whether the model yields all these signals, so that they can be simulated without the real environment."""

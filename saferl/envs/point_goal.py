@@ -29,7 +29,7 @@ class SafetyEnvironment(Environment):
     """`workers` is the number of processes that run the real task."""
 
     #: Its robots share nothing, and a probe would cost seconds.
-    max_batch = None
+    shares_state = False
 
     def __init__(self, settings: PointGoalSettings, workers: int = 1) -> None:
         self._crew = Crew(settings.id, settings.python, workers)

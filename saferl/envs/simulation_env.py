@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -59,7 +59,7 @@ class SimulationEnvironment(Environment):
         except BaseException:
             self._fast.close()
             raise
-        self.max_steps = self.description.horizon
+        self.max_steps, self.max_batch = self.description.horizon, self.description.capacity
         own = (*self.description.observed, "distance", "event", "log_prob")
         self.signals = (*own, *(name for name in self.signals if name not in own))
         self.step_signals = self.step_signals.difference(own)
@@ -77,10 +77,6 @@ class SimulationEnvironment(Environment):
             isinstance(backend, LocalBackend) and self.description.grey, "Only a local grey box has a chosen start."
         )
         return backend.start.flatten(values)  # type: ignore[attr-defined, no-any-return]
-
-    @cached_property
-    def max_batch(self) -> int:
-        return 1 if self.description.capacity == 1 else super().max_batch or self.description.capacity
 
     def is_compiled(self, signals: Iterable[str]) -> bool:
         return getattr(self._fast.backend, "batched", True)

@@ -96,7 +96,8 @@ def stream(
     compiled = not real and loop.env.is_compiled(simulated)
     steps = min(limit for limit in (horizon, loop.env.max_steps or _ASSUMED_STEPS) if limit is not None)
     smallest, largest = _COMPILED_BATCH if compiled else _REAL_BATCH
-    largest = max(1, min(largest, loop.env.max_batch or largest, _BATCH_BYTES // (8 * (steps + 1) * (len(names) + 1))))
+    largest, workers = loop.env.side_by_side(largest, workers, compiled=compiled)
+    largest = max(1, min(largest, _BATCH_BYTES // (8 * (steps + 1) * (len(names) + 1))))
     jobs = (
         (span, None if starts is None else starts[span.start : span.stop])
         for span in _spans(first, stop, smallest, largest)

@@ -150,10 +150,10 @@ class StressProblem:
         """With `react`, the steps' normal numbers in `scripts` are overwritten. `real` records every signal too."""
         fast = self.compiled and not real
         share = max(_THREAD_BATCH, -(-len(scripts) // worker_count(self._workers))) if fast else _REAL_BATCH
-        size = min(share, self.loop.env.max_batch or share)
+        size, workers = self.loop.env.side_by_side(share, self._workers, compiled=fast)
         parts = [scripts[first : first + size] for first in range(0, len(scripts), size)]
         # A reaction has a state of its own, and writes into the scripts.
-        workers = 1 if react or len(parts) == 1 else self._workers
+        workers = 1 if react or len(parts) == 1 else workers
         play = partial(_play, self.loop, self.layout, self._all_signals if real else self._signals, react, real)
         played = list(ordered_map(play, parts, workers=workers, threads=fast and self.loop.policy.thread_safe))
         shapes = [seen.shape[1:] for _, seen in played if seen is not None]

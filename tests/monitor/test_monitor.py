@@ -125,7 +125,7 @@ def test_a_violation_in_the_real_environment_counts_even_if_it_does_not_come_aga
         lambda: gym.wrappers.TransformReward(gym.make("CartPole-v1", max_episode_steps=1), lambda _: next(rewards))
     )
     # The environment's probes come first, so that they use up no violation.
-    assert env.max_batch is None
+    assert not env.shares_state
     rewards = itertools.chain([-1.0] * 2, itertools.repeat(1.0))
     result = monitor(Loop(env, Balance()), make_spec("G(reward > 0)"), MonitorSettings(episodes=4), workers=1)
     assert (result.verdict, result.metrics["violations"], result.counterexamples) == (Verdict.VIOLATED, 2, [])

@@ -244,11 +244,27 @@ class SharedSimulation(SeededWalk):
 
 
 @pytest.mark.parametrize("simulation", [False, True])
-def test_instances_that_share_state_run_one_at_a_time(simulation):
+def test_instances_that_share_state_run_one_at_a_time(simulation, monkeypatch):
+    # What they share may be a server, which other processes would reach too.
+    monkeypatch.setattr(workers, "_Helpers", lambda *_: pytest.fail("Episodes went to other processes."))
     env = SimulationEnvironment.of(SharedSimulation) if simulation else limited(SharedWalk, steps=4)
-    found = smc(loop_of(env), make_spec("G(obs[0] < 4)"), FixedSettings(episodes=300), workers=1).metrics
+    found = smc(loop_of(env), make_spec("G(obs[0] < 4)"), FixedSettings(episodes=300), workers=2).metrics
     assert found["lower"] <= walk_probability(4, horizon=4) <= found["upper"]
-    assert (limited(Line).max_batch, SimulationEnvironment.of(SeededWalk).max_batch) == (None, SeededWalk.capacity)
+    assert limited(Line).side_by_side(8, 2, compiled=False) == (8, 2)
+    assert SimulationEnvironment.of(SeededWalk).side_by_side(10**9, 2, compiled=False) == (SeededWalk.capacity, 2)
+
+
+class SharedLine(Line):
+    point = np.zeros(1)
+    state = property(lambda self: self.point.copy(), lambda self, value: self.point.fill(value[0]))
+
+    def step(self, action):
+        return *super().step(action)[:4], {"place": self.state[0]}
+
+
+def test_instances_that_share_state_run_one_at_a_time_where_the_model_lacks_a_signal():
+    traces = rollout(Loop(limited(SharedLine, LineModel(), steps=4), RIGHT), 20, signals=["place"], workers=1)
+    assert np.abs(traces.final("place") - 4).max() <= 0.25
 
 
 class Coin:
