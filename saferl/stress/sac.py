@@ -39,7 +39,8 @@ class _Spaces(gym.Env[Any, Any]):
 
 
 def sac(search: Search, settings: SacSettings, device: str) -> NetworkAdversary:
-    learner = _Learner(search, settings, choose_device(device))
+    # Networks this small learn more slowly on a GPU.
+    learner = _Learner(search, settings, "cpu" if device == "auto" else choose_device(device))
     saved: deque[Path] = deque()
     owed = 0.0
     while search.left and learner.steps < settings.steps:
