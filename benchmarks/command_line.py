@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 from benchmarks.commands import run_module, run_saferl
 from benchmarks.table import Row, show
 
+#: The arguments, and the exit status that they must give.
 ANSWERS = {
-    "--help": 0,
-    "verifier=smtt": 2,
-    "verifier=smt verifier.horizn=5": 2,
-    "spec.formula=G(thetaa<1)": 2,
+    "`--help`": ("--help", 0),
+    "a mistyped option": ("verifier=smtt", 2),
+    "a mistyped key": ("verifier=smt verifier.horizn=5", 2),
+    "a mistyped signal in the formula": ("spec.formula=G(thetaa<1)", 2),
 }
 SWEEP = "-m verifier=smt spec.params.theta_max=0.06,0.1,0.2 verifier.horizon=5,10 verifier.radius=0.001,0.005,0.01"
 
@@ -22,9 +23,9 @@ def rows() -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         run_saferl([], folder)
-        for command, status in ANSWERS.items():
+        for job, (command, status) in ANSWERS.items():
             seconds = statistics.median(run_module("saferl", command.split(), folder, status).seconds for _ in range(3))
-            yield Row(f"`saferl {command}`", f"{'refused' if status else 'answered'} in {seconds:.2f} s")
+            yield Row(job, f"{'refused' if status else 'answered'} in {seconds:.2f} s")
         overheads = []
         for attempt in range(3):
             finished = run_module("saferl", [*SWEEP.split(), f"hydra.sweep.dir={attempt}"], folder)
