@@ -16,7 +16,7 @@ import stormpy
 from benchmarks.prism import LOSING, prism_model
 from benchmarks.table import Row, show
 from saferl.envs.factory import make_environment
-from saferl.envs.gridmap import load_map
+from saferl.envs.finite.gridmap import load_map
 from saferl.envs.settings import GridworldSettings
 from saferl.shield.settings import GameSettings
 from saferl.shield.synthesis import Synthesis, make_shield

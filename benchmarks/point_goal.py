@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.commands import run_saferl
 from benchmarks.table import Row, show
 from saferl.core.arrays import Floats
-from saferl.envs.point_goal import SafetyEnvironment
-from saferl.envs.point_goal_settings import PointGoalSettings
-from saferl.envs.point_goal_twin import Twin
-from saferl.envs.robots import EVENTS
+from saferl.envs.point_goal.environment import SafetyEnvironment
+from saferl.envs.point_goal.robots import EVENTS
+from saferl.envs.point_goal.settings import PointGoalSettings
+from saferl.envs.point_goal.twin import Twin
 
 
 class Errors(NamedTuple):

@@ -6,7 +6,7 @@ the guards move. The states of phase 0 are those of the game.
 
 from itertools import combinations, product
 
-from saferl.envs.gridmap import FACINGS, GridMap
+from saferl.envs.finite.gridmap import FACINGS, GridMap
 
 STAY = 4
 #: True in the states from which every strategy may be caught.

@@ -21,7 +21,7 @@ from saferl.envs.factory import make_environment
 from saferl.rollout.engine import stream
 from saferl.rollout.loop import Loop
 from saferl.rollout.workers import worker_count
-from saferl.runner.agent_stage import obtain_agent
+from saferl.runner.agent.obtain import obtain_agent
 from saferl.spec.spec import make_spec
 
 _REPEATS = 3

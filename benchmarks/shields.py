@@ -21,8 +21,8 @@ from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
 from saferl.rollout.engine import stream
 from saferl.rollout.loop import Loop
-from saferl.runner.agent_stage import obtain_agent
-from saferl.runner.validation import tuned
+from saferl.runner.agent.obtain import obtain_agent
+from saferl.runner.config.validation import tuned
 from saferl.shield.grid_synthesis import GridGame
 from saferl.shield.predictive import make_predictive_shield
 from saferl.spec.formula import Formula

@@ -15,10 +15,10 @@ from saferl.agents.factory import make_agent
 from saferl.agents.settings import DqnSettings, RandomSettings
 from saferl.core.result import Result
 from saferl.envs.factory import make_environment
-from saferl.envs.simulation_settings import SimulationSettings, Walk1dSettings
+from saferl.envs.simulated.settings import SimulationSettings, Walk1dSettings
 from saferl.rollout.loop import Loop
-from saferl.runner.agent_stage import obtain_agent
-from saferl.runner.validation import tuned
+from saferl.runner.agent.obtain import obtain_agent
+from saferl.runner.config.validation import tuned
 from saferl.smc.rare import rare
 from saferl.smc.rare_settings import RareSettings
 from saferl.spec.spec import Spec, make_spec

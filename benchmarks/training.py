@@ -20,8 +20,8 @@ from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
-from saferl.runner.agent_stage import obtain_agent
-from saferl.runner.validation import tuned
+from saferl.runner.agent.obtain import obtain_agent
+from saferl.runner.config.validation import tuned
 from saferl.spec.spec import make_spec
 
 SEEDS = range(5)

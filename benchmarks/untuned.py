@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.commands import run_module, run_saferl
 from benchmarks.table import Row, show
-from saferl.runner.composition import compose
+from saferl.runner.config.composition import compose
 
 
 def nested(depth: int) -> str:

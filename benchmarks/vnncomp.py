@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 
 from benchmarks.table import Row, data_folder, show
-from saferl.verify.vnnlib import verify_vnnlib
-from saferl.verify.vnnlib_settings import VnnlibSettings
+from saferl.verify.vnnlib.settings import VnnlibSettings
+from saferl.verify.vnnlib.vnnlib import verify_vnnlib
 
 
 def rows() -> Iterator[Row]:

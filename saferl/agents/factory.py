@@ -8,10 +8,10 @@ from saferl.agents import q_table
 from saferl.agents.folder import resolve_file
 from saferl.agents.heuristics import RandomPolicy, make_heuristic
 from saferl.agents.python_agent import python_policy
-from saferl.agents.sb3_agent import load_sb3
+from saferl.agents.sb3.agent import load_sb3
+from saferl.agents.sb3.vec_normalize import find_statistics
 from saferl.agents.settings import FileSettings, HeuristicSettings, PythonSettings, RandomSettings, UntrainedSettings
-from saferl.agents.spaces import Task
-from saferl.agents.statistics import find_statistics
+from saferl.agents.task import Task
 from saferl.core.importing import resolve
 from saferl.core.policy import Policy
 
@@ -38,7 +38,7 @@ def _load(env: Task, settings: FileSettings) -> Policy:
         return q_table.load_q_table(env, path, settings.deterministic)
     statistics = find_statistics(path, settings.normalize_path)
     if path.suffix.lower() == ".onnx":
-        from saferl.agents.onnx_agent import load_onnx
+        from saferl.agents.onnx.agent import load_onnx
 
         return load_onnx(env, path, statistics, settings)
     return load_sb3(env, path, statistics, settings)

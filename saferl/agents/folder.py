@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from saferl.agents import q_table
+from saferl.agents.sb3.vec_normalize import NO_STATISTICS, find_statistics
 from saferl.agents.settings import FileSettings, HeuristicSettings, PythonSettings, RandomSettings, UntrainedSettings
 from saferl.agents.space_json import describe_space, restore_space
-from saferl.agents.spaces import Spaces, Task
-from saferl.agents.statistics import NO_STATISTICS, find_statistics
+from saferl.agents.task import Spaces, Task
 from saferl.core.errors import SafeRLError, did_you_mean, require
 from saferl.core.stored import reading_json
 
@@ -109,7 +109,7 @@ def _saved_agent(folder: Path, wanted: FileSettings) -> UntrainedSettings:
 def _copy_files(settings: FileSettings, folder: Path) -> FileSettings:
     source = Path(settings.path)
     if source.suffix.lower() == ".onnx":
-        from saferl.agents.onnx_agent import read_graph
+        from saferl.agents.onnx.agent import read_graph
 
         # Weights that lie in files of their own are written into the copy.
         copy = folder / f"{source.stem}.onnx"

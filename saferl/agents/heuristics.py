@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium import spaces
 
-from saferl.agents.spaces import Task, first_action
+from saferl.agents.task import Task, first_action
 from saferl.core import ops
 from saferl.core.arrays import Array, Batch, Bools, Floats
 from saferl.core.errors import SafeRLError, require
@@ -13,7 +13,7 @@ from saferl.core.expr import Expr, var
 from saferl.core.policy import Policy
 from saferl.core.program import Program
 from saferl.core.random import Draws
-from saferl.envs.pendulum import GRAVITY_GAIN, MAX_TORQUE
+from saferl.envs.classic.pendulum import GRAVITY_GAIN, MAX_TORQUE
 from saferl.envs.spaces import component_names, components
 
 

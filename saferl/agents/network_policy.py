@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from saferl.agents.spaces import Adapter, Task, first_action
+from saferl.agents.task import Adapter, Task, first_action
 from saferl.bounds.rounding import TIE32
 from saferl.core.arrays import Array, Batch, Bools, Floats
 from saferl.core.network import Network

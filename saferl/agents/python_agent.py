@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from saferl.agents.generators import find_generators, seed_generators
-from saferl.agents.spaces import Task
+from saferl.agents.task import Task
 from saferl.core.arrays import Array, Batch, map_batch
 from saferl.core.errors import SafeRLError, require
 from saferl.core.policy import Policy

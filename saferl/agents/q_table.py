@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-from saferl.agents.spaces import Space, Task
+from saferl.agents.task import Space, Task
 from saferl.core.array_file import reading_arrays, save_arrays
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints
 from saferl.core.errors import SafeRLError, require

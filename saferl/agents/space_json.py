@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from saferl.agents.spaces import Space
+from saferl.agents.task import Space
 
 
 def describe_space(space: Space) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from saferl.core.errors import SafeRLError, did_you_mean, require
 from saferl.core.program import Program
 from saferl.core.shield import Shield
 from saferl.envs.conformance import check_model
-from saferl.envs.finite_simulator import FiniteSimulator, RealFiniteSimulator, state_of
+from saferl.envs.finite.simulator import FiniteSimulator, RealFiniteSimulator, state_of
+from saferl.envs.finite.toy_text import finite_model_of
 from saferl.envs.gym_simulator import GymEnv, GymSimulator, InstancePool
 from saferl.envs.interference import interferes
 from saferl.envs.model import Model, ModelGraph, trace_model
@@ -23,7 +24,6 @@ from saferl.envs.readout import Readout
 from saferl.envs.shield_wrapper import ShieldWrapper
 from saferl.envs.simulator import MAX_TIME_LIMIT, Simulator, reset_seed
 from saferl.envs.spaces import ARRAY_SPACES, component_names
-from saferl.envs.toy_text import finite_model_of
 from saferl.finite.model import FiniteModel
 
 # Images would otherwise fill memory and files with one signal a pixel. A formula can still name any of them.

@@ -12,15 +12,15 @@ from gymnasium.envs.registration import EnvSpec, _find_spec
 from saferl.core.errors import SafeRLError, explained, require
 from saferl.core.importing import allow_local_imports, resolve, run_file
 from saferl.envs import gridworld, watertank
-from saferl.envs.cartpole import CartPoleModel
+from saferl.envs.classic.cartpole import CartPoleModel
+from saferl.envs.classic.mountaincar import MountainCarModel
+from saferl.envs.classic.pendulum import PendulumModel
 from saferl.envs.environment import Environment
-from saferl.envs.gridmap import load_map
+from saferl.envs.finite.gridmap import load_map
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.model import Model
-from saferl.envs.mountaincar import MountainCarModel
-from saferl.envs.pendulum import PendulumModel
-from saferl.envs.point_goal import SafetyEnvironment
-from saferl.envs.point_goal_settings import PointGoalSettings
+from saferl.envs.point_goal.environment import SafetyEnvironment
+from saferl.envs.point_goal.settings import PointGoalSettings
 from saferl.envs.settings import (
     ClassicSettings,
     EnvSettings,
@@ -29,7 +29,7 @@ from saferl.envs.settings import (
     WaterTankSettings,
     WrapperSettings,
 )
-from saferl.envs.simulation_settings import EXAMPLES, SimulationSettings
+from saferl.envs.simulated.settings import EXAMPLES, SimulationSettings
 
 _CLASSIC: dict[str, tuple[str, Callable[[], Model]]] = {
     "cartpole": ("CartPole-v1", CartPoleModel),
@@ -50,7 +50,7 @@ def make_environment(settings: EnvSettings | SimulationSettings | str, workers: 
     if isinstance(settings, PointGoalSettings):
         return SafetyEnvironment(settings, workers)
     if isinstance(settings, SimulationSettings):
-        from saferl.envs.simulation_factory import make_simulation_environment
+        from saferl.envs.simulated.factory import make_simulation_environment
 
         return make_simulation_environment(settings)
     if isinstance(settings, str):

@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from saferl.envs.finite_env import FiniteEnv
-from saferl.envs.gridmap import FACINGS, GridMap, load_map
-from saferl.envs.gridworld_model import GridworldModel
-from saferl.envs.gridworld_picture import draw
+from saferl.envs.finite.env import FiniteEnv
+from saferl.envs.finite.gridmap import FACINGS, GridMap, load_map
+from saferl.envs.finite.gridworld_model import GridworldModel
+from saferl.envs.finite.gridworld_picture import draw
 from saferl.envs.settings import GridworldSettings
 
 ID = "saferl/Gridworld-v0"

@@ -15,11 +15,11 @@ import numpy as np
 
 from saferl.core.arrays import Floats, Ints
 from saferl.core.errors import SafeRLError, require
-from saferl.envs.remote_backend import SERVICE
+from saferl.envs.simulated.backend import LocalBackend, Readings
+from saferl.envs.simulated.factory import simulation_maker
+from saferl.envs.simulated.remote_backend import SERVICE
+from saferl.envs.simulated.settings import EXAMPLES, SimulatorSettings
 from saferl.envs.simulation import Simulation
-from saferl.envs.simulation_backend import LocalBackend, Readings
-from saferl.envs.simulation_factory import simulation_maker
-from saferl.envs.simulation_settings import EXAMPLES, SimulatorSettings
 from saferl.remote.protocol import Message
 from saferl.remote.server import Calls, serve
 

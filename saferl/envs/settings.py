@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from saferl.core.errors import require
 from saferl.core.ranges import at_least
-from saferl.envs.point_goal_settings import PointGoalSettings
+from saferl.envs.point_goal.settings import PointGoalSettings
 
 MAX_MAP_SIDE = 128
 

@@ -12,8 +12,8 @@ from saferl.core.arrays import Array, Bools, Floats, Ints, Keys
 from saferl.core.errors import require
 from saferl.core.random import Draws
 from saferl.envs.environment import Environment
+from saferl.envs.simulated.backend import Backend, LocalBackend, Readings
 from saferl.envs.simulation import Simulation
-from saferl.envs.simulation_backend import Backend, LocalBackend, Readings
 from saferl.envs.simulator import EpisodeError, Frame, Simulator
 
 #: The purposes under which a simulation's reset and its steps draw.

@@ -7,7 +7,7 @@ from functools import cache
 import gymnasium as gym
 import numpy as np
 
-from saferl.envs.finite_env import FiniteEnv
+from saferl.envs.finite.env import FiniteEnv
 from saferl.envs.settings import WaterTankSettings
 from saferl.finite.model import Digit
 from saferl.finite.table import Outcome, TableModel

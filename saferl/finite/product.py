@@ -7,8 +7,8 @@ import numpy as np
 from saferl.core.arrays import Bools, Ints
 from saferl.core.errors import require
 from saferl.core.jit import kernel
+from saferl.finite.formula_table import Tracker
 from saferl.finite.model import Edges, FiniteModel
-from saferl.finite.tracker import Tracker
 
 
 @dataclass(frozen=True, eq=False)

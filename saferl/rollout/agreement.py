@@ -16,7 +16,7 @@ from saferl.envs.conformance import compare_steps, compared_signals
 from saferl.envs.model import ModelGraph
 from saferl.rollout.batch import run_batch
 from saferl.rollout.loop import Loop
-from saferl.rollout.problem import Problem
+from saferl.rollout.proof_problem import Problem
 
 _EPISODES = 8
 _MOST_STEPS = 2000

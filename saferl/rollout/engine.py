@@ -14,8 +14,8 @@ from saferl.core.progress import progress
 from saferl.core.random import episode_keys
 from saferl.core.traces import Traces
 from saferl.rollout.batch import run_batch, simulated_signals
+from saferl.rollout.kept_batches import kept_batch, reuse_folder
 from saferl.rollout.loop import Loop
-from saferl.rollout.reuse import kept_batch, reuse_folder
 from saferl.rollout.workers import ordered_map
 
 Summary = TypeVar("Summary")

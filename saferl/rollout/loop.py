@@ -6,7 +6,7 @@ from saferl.core.policy import Policy
 from saferl.core.result import Scope
 from saferl.core.shield import Shield
 from saferl.envs.environment import Environment
-from saferl.envs.point_goal import is_twin
+from saferl.envs.point_goal.environment import is_twin
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 

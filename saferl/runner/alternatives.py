@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from saferl.core.errors import SafeRLError
 from saferl.risk.settings import BinsSettings
+from saferl.runner.config.schema import DYNAMICS, required_keys
 from saferl.runner.context import Context
 from saferl.runner.options import OPTIONS
-from saferl.runner.schema import DYNAMICS, required_keys
 from saferl.runner.settings import Choice
 
 ALTERNATIVES = "These work here:"

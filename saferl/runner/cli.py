@@ -9,7 +9,7 @@ from pathlib import Path
 
 from saferl.core.errors import SafeRLError, require
 from saferl.runner.options import CONF, shipped_options
-from saferl.runner.record import ExitStatus
+from saferl.runner.output.record import ExitStatus
 
 _HELP = """\
 saferl tells you whether a reinforcement-learning agent meets a requirement.
@@ -66,10 +66,10 @@ def _dispatch(arguments: Sequence[str]) -> ExitStatus:
     from hydra._internal.utils import get_args_parser
     from hydra.types import RunMode
 
-    from saferl.runner.composition import PRIMARY, open_hydra, read_overrides
+    from saferl.runner.config.composition import PRIMARY, open_hydra, read_overrides
+    from saferl.runner.config.validation import to_tracking
     from saferl.runner.job import run_job
-    from saferl.runner.sweep import report_again, run_case, run_sweep, upload_folder
-    from saferl.runner.validation import to_tracking
+    from saferl.runner.sweep.sweep import report_again, run_case, run_sweep, upload_folder
 
     parser = get_args_parser()
     parser.usage = "saferl [-m] [GROUP=OPTION ...] [KEY=VALUE ...]"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from saferl.agents.training import EPISODES_FILE
+from saferl.agents.training.training import EPISODES_FILE
 from saferl.core.arrays import Floats
 from saferl.core.plotting import NEUTRAL, UNDECIDED, new_figure
 from saferl.core.random import episode_keys
@@ -15,8 +15,8 @@ from saferl.core.result import Result
 from saferl.core.shield import INTERVENED
 from saferl.core.trace_file import load_traces
 from saferl.core.traces import Traces
-from saferl.envs.gridworld_model import GridworldModel
-from saferl.envs.gridworld_picture import draw
+from saferl.envs.finite.gridworld_model import GridworldModel
+from saferl.envs.finite.gridworld_picture import draw
 from saferl.rollout.batch import run_batch
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop

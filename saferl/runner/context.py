@@ -11,14 +11,14 @@ from saferl.core.result import Result
 from saferl.runner.settings import Experiment
 
 if TYPE_CHECKING:
-    from saferl.agents.retraining import Retraining
+    from saferl.agents.training.retraining import Retraining
     from saferl.core.policy import Policy
     from saferl.core.shield import Shield
     from saferl.envs.environment import Environment
     from saferl.envs.logs import Recording
     from saferl.risk.risk import Risk
     from saferl.rollout.loop import Loop
-    from saferl.runner.agent_stage import ObtainedAgent
+    from saferl.runner.agent.obtain import ObtainedAgent
     from saferl.spec.spec import Spec
 
 
@@ -70,7 +70,7 @@ class Context:
     def obtain_agent(
         self, settings: AgentSettings, shield: "Shield | None", retraining: "Retraining | None" = None
     ) -> "ObtainedAgent":
-        from saferl.runner.agent_stage import obtain_agent
+        from saferl.runner.agent.obtain import obtain_agent
 
         return obtain_agent(
             self.env, settings, self.spec, seed=self.seed, device=self.experiment.run.device, workers=self.workers,
@@ -78,7 +78,7 @@ class Context:
         )  # fmt: skip
 
     def write_model(self, path: Path) -> None:
-        from saferl.runner.agent_model import write_mlflow_model
+        from saferl.runner.agent.mlflow_model import write_mlflow_model
 
         if self.agent:
             write_mlflow_model(self.agent, self.env, path)
@@ -87,7 +87,7 @@ class Context:
         """Refuses a shield or an agent that bounds cannot look into, before either is made or trained."""
         import numpy as np
 
-        from saferl.agents.spaces import first_action
+        from saferl.agents.task import first_action
         from saferl.verify.refusals import check_policy, refuse_shield
 
         refuse_shield("shield" in self.experiment.choices)

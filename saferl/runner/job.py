@@ -16,15 +16,15 @@ from rich.console import Console
 
 from saferl.core.errors import SafeRLError
 from saferl.core.progress import show_progress
-from saferl.runner.closing import print_closing, verdict_line
-from saferl.runner.folder import LOCK, RunFolder
+from saferl.runner.config.schema import parameters
+from saferl.runner.config.validation import to_experiment
+from saferl.runner.output.closing import print_closing, verdict_line
+from saferl.runner.output.folder import LOCK, RunFolder
+from saferl.runner.output.mlflow_store import without_password
+from saferl.runner.output.record import ExitStatus, Family, Place, RunRecord, Status
+from saferl.runner.output.saved import try_record
 from saferl.runner.pipeline import Parent, run_pipeline
-from saferl.runner.record import ExitStatus, Family, Place, RunRecord, Status
-from saferl.runner.reuse import fingerprint
-from saferl.runner.saved import try_record
-from saferl.runner.schema import parameters
-from saferl.runner.store import without_password
-from saferl.runner.validation import to_experiment
+from saferl.runner.sweep.shared import fingerprint
 
 #: Written last of all. It holds what the job was, so that a resumed sweep can tell whether it still is.
 _DONE = ".done"

@@ -8,37 +8,65 @@ from typing import Any
 from saferl.agents import settings as agents
 from saferl.core.result import Result
 from saferl.envs import settings as envs
-from saferl.envs import simulation_settings as simulations
 from saferl.envs.logs_settings import LogsSettings
-from saferl.envs.point_goal_settings import PointGoalSettings
+from saferl.envs.point_goal.settings import PointGoalSettings
+from saferl.envs.simulated import settings as simulations
 from saferl.monitor.settings import MonitorSettings
 from saferl.repair.settings import PenaltySettings
 from saferl.risk.settings import BinsSettings, LogisticSettings
-from saferl.runner import (
-    bounds_stages,
-    finite_stages,
-    reach_stages,
-    repair_stages,
-    risk_stages,
-    shield_stages,
-    smc_stages,
-    stages,
-    stress_stages,
-)
 from saferl.runner.context import Context
 from saferl.runner.settings import ComparisonSettings
+from saferl.runner.stages.agent import prepare_given_agent, prepare_training, run_agent
+from saferl.runner.stages.comparison import prepare_comparison, run_comparison
+from saferl.runner.stages.environment import prepare_environment, prepare_logs
+from saferl.runner.stages.fitted import (
+    prepare_fitted_crown,
+    prepare_fitted_smt,
+    prepare_markov,
+    run_fitted_crown,
+    run_fitted_smt,
+    run_markov,
+)
+from saferl.runner.stages.monitor import prepare_monitor, run_monitor
+from saferl.runner.stages.repair import prepare_repair, run_repair
+from saferl.runner.stages.risk import prepare_risk, run_risk
+from saferl.runner.stages.shield import (
+    prepare_learned,
+    prepare_predictive,
+    prepare_synthesis,
+    run_learned,
+    run_predictive,
+    run_synthesis,
+)
+from saferl.runner.stages.smc import prepare_rare, prepare_smc, run_rare, run_smc
+from saferl.runner.stages.stress import prepare_stress, run_stress
+from saferl.runner.stages.verifier import (
+    prepare_crown,
+    prepare_exact,
+    prepare_reach,
+    prepare_sampling,
+    prepare_smt,
+    prepare_vnnlib,
+    run_certificate,
+    run_crown,
+    run_exact,
+    run_reach,
+    run_sampling,
+    run_smt,
+    run_vnnlib,
+)
 from saferl.shield import settings as shields
-from saferl.shield.learned_settings import LearnedSettings
+from saferl.shield.learned.settings import LearnedSettings
 from saferl.smc import settings as smc
 from saferl.smc.rare_settings import RareSettings
 from saferl.stress import settings as stress
 from saferl.verify import settings as verifiers
-from saferl.verify.crown_settings import CrownSettings
-from saferl.verify.exact_settings import ExactSettings
-from saferl.verify.fitted_settings import FittedCrownSettings, FittedSmtSettings
-from saferl.verify.markov_settings import MarkovSettings
-from saferl.verify.reach_settings import CertificateSettings, ReachSettings
-from saferl.verify.vnnlib_settings import VnnlibSettings
+from saferl.verify.crown.settings import CrownSettings
+from saferl.verify.exact.settings import ExactSettings
+from saferl.verify.fitted.settings import FittedCrownSettings, FittedSmtSettings
+from saferl.verify.markov.settings import MarkovSettings
+from saferl.verify.reach.settings import CertificateSettings, ReachSettings
+from saferl.verify.vnnlib.settings import VnnlibSettings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 #: Inside the package in a wheel, beside it in a checkout.
@@ -61,87 +89,81 @@ class Option:
         return self.fitted if self.fitted and isinstance(settings, self.fitted.settings) else self
 
 
-_FITTED_SMT = Option(FittedSmtSettings, risk_stages.prepare_fitted_smt, risk_stages.run_fitted_smt)
-_FITTED_CROWN = Option(FittedCrownSettings, risk_stages.prepare_fitted_crown, risk_stages.run_fitted_crown)
+_FITTED_SMT = Option(FittedSmtSettings, prepare_fitted_smt, run_fitted_smt)
+_FITTED_CROWN = Option(FittedCrownSettings, prepare_fitted_crown, run_fitted_crown)
 
 
 #: Groups in the order in which they are prepared and run. A stage is named after its group.
 OPTIONS: Mapping[str, Mapping[str, Option]] = {
     "env": {
-        "cartpole": Option(envs.ClassicSettings, stages.prepare_environment),
-        "mountaincar": Option(envs.ClassicSettings, stages.prepare_environment),
-        "pendulum": Option(envs.ClassicSettings, stages.prepare_environment),
-        "gym": Option(envs.GymSettings, stages.prepare_environment),
-        "gridworld": Option(envs.GridworldSettings, stages.prepare_environment),
-        "watertank": Option(envs.WaterTankSettings, stages.prepare_environment),
-        "point_goal": Option(PointGoalSettings, stages.prepare_environment),
-        "walk1d": Option(simulations.Walk1dSettings, stages.prepare_environment),
-        "walk2d": Option(simulations.ExampleSettings, stages.prepare_environment),
-        "pedestrian": Option(simulations.ExampleSettings, stages.prepare_environment),
-        "collision": Option(simulations.ExampleSettings, stages.prepare_environment),
-        "simulator": Option(simulations.SimulatorSettings, stages.prepare_environment),
-        "remote": Option(simulations.RemoteSettings, stages.prepare_environment),
-        "logs": Option(LogsSettings, smc_stages.prepare_logs),
+        "cartpole": Option(envs.ClassicSettings, prepare_environment),
+        "mountaincar": Option(envs.ClassicSettings, prepare_environment),
+        "pendulum": Option(envs.ClassicSettings, prepare_environment),
+        "gym": Option(envs.GymSettings, prepare_environment),
+        "gridworld": Option(envs.GridworldSettings, prepare_environment),
+        "watertank": Option(envs.WaterTankSettings, prepare_environment),
+        "point_goal": Option(PointGoalSettings, prepare_environment),
+        "walk1d": Option(simulations.Walk1dSettings, prepare_environment),
+        "walk2d": Option(simulations.ExampleSettings, prepare_environment),
+        "pedestrian": Option(simulations.ExampleSettings, prepare_environment),
+        "collision": Option(simulations.ExampleSettings, prepare_environment),
+        "simulator": Option(simulations.SimulatorSettings, prepare_environment),
+        "remote": Option(simulations.RemoteSettings, prepare_environment),
+        "logs": Option(LogsSettings, prepare_logs),
     },
     "shield": {
-        "game": Option(shields.GameSettings, shield_stages.prepare_synthesis, shield_stages.run_synthesis),
-        "probabilistic": Option(
-            shields.ProbabilisticSettings, shield_stages.prepare_synthesis, shield_stages.run_synthesis
-        ),
-        "predictive": Option(
-            shields.PredictiveSettings, shield_stages.prepare_predictive, shield_stages.run_predictive
-        ),
-        "learned": Option(LearnedSettings, shield_stages.prepare_learned, shield_stages.run_learned),
+        "game": Option(shields.GameSettings, prepare_synthesis, run_synthesis),
+        "probabilistic": Option(shields.ProbabilisticSettings, prepare_synthesis, run_synthesis),
+        "predictive": Option(shields.PredictiveSettings, prepare_predictive, run_predictive),
+        "learned": Option(LearnedSettings, prepare_learned, run_learned),
     },
     "agent": {
-        "dqn": Option(agents.DqnSettings, stages.prepare_training, stages.run_agent),
-        "ppo": Option(agents.PpoSettings, stages.prepare_training, stages.run_agent),
-        "ppo_lagrangian": Option(agents.PpoLagrangianSettings, stages.prepare_training, stages.run_agent),
-        "q_learning": Option(agents.QLearningSettings, stages.prepare_training, stages.run_agent),
-        "heuristic": Option(agents.HeuristicSettings, stages.prepare_given_agent, stages.run_agent),
-        "random": Option(agents.RandomSettings, stages.prepare_given_agent, stages.run_agent),
-        "file": Option(agents.FileSettings, stages.prepare_given_agent, stages.run_agent),
-        "python": Option(agents.PythonSettings, stages.prepare_given_agent, stages.run_agent),
+        "dqn": Option(agents.DqnSettings, prepare_training, run_agent),
+        "ppo": Option(agents.PpoSettings, prepare_training, run_agent),
+        "ppo_lagrangian": Option(agents.PpoLagrangianSettings, prepare_training, run_agent),
+        "q_learning": Option(agents.QLearningSettings, prepare_training, run_agent),
+        "heuristic": Option(agents.HeuristicSettings, prepare_given_agent, run_agent),
+        "random": Option(agents.RandomSettings, prepare_given_agent, run_agent),
+        "file": Option(agents.FileSettings, prepare_given_agent, run_agent),
+        "python": Option(agents.PythonSettings, prepare_given_agent, run_agent),
     },
     "monitor": {
-        "monitor": Option(MonitorSettings, stages.prepare_monitor, stages.run_monitor),
+        "monitor": Option(MonitorSettings, prepare_monitor, run_monitor),
     },
     "comparison": {
-        "shield": Option(ComparisonSettings, finite_stages.prepare_comparison, finite_stages.run_comparison),
+        "shield": Option(ComparisonSettings, prepare_comparison, run_comparison),
     },
     "risk": {
-        "bins": Option(BinsSettings, risk_stages.prepare_risk, risk_stages.run_risk),
-        "logistic": Option(LogisticSettings, risk_stages.prepare_risk, risk_stages.run_risk),
+        "bins": Option(BinsSettings, prepare_risk, run_risk),
+        "logistic": Option(LogisticSettings, prepare_risk, run_risk),
     },
     "verifier": {
-        "sampling": Option(verifiers.SamplingSettings, stages.prepare_sampling, stages.run_sampling),
-        "smt": Option(verifiers.SmtSettings, stages.prepare_smt, stages.run_smt, fitted=_FITTED_SMT),
-        "crown": Option(CrownSettings, bounds_stages.prepare_crown, bounds_stages.run_crown, fitted=_FITTED_CROWN),
-        "markov": Option(MarkovSettings, risk_stages.prepare_markov, risk_stages.run_markov),
-        "vnnlib": Option(
-            VnnlibSettings, bounds_stages.prepare_vnnlib, bounds_stages.run_vnnlib, "every VNN-LIB query is unsat"
-        ),
-        "reach": Option(ReachSettings, reach_stages.prepare_reach, reach_stages.run_reach),
-        "certificate": Option(CertificateSettings, reach_stages.prepare_reach, reach_stages.run_certificate),
-        "exact": Option(ExactSettings, finite_stages.prepare_exact, finite_stages.run_exact),
+        "sampling": Option(verifiers.SamplingSettings, prepare_sampling, run_sampling),
+        "smt": Option(verifiers.SmtSettings, prepare_smt, run_smt, fitted=_FITTED_SMT),
+        "crown": Option(CrownSettings, prepare_crown, run_crown, fitted=_FITTED_CROWN),
+        "markov": Option(MarkovSettings, prepare_markov, run_markov),
+        "vnnlib": Option(VnnlibSettings, prepare_vnnlib, run_vnnlib, "every VNN-LIB query is unsat"),
+        "reach": Option(ReachSettings, prepare_reach, run_reach),
+        "certificate": Option(CertificateSettings, prepare_reach, run_certificate),
+        "exact": Option(ExactSettings, prepare_exact, run_exact),
     },
     "stress": {
-        "mcs": Option(stress.McsSettings, stress_stages.prepare_stress, stress_stages.run_stress),
-        "mcts": Option(stress.MctsSettings, stress_stages.prepare_stress, stress_stages.run_stress),
-        "cem": Option(stress.CemSettings, stress_stages.prepare_stress, stress_stages.run_stress),
-        "qlearning": Option(stress.QLearningSettings, stress_stages.prepare_stress, stress_stages.run_stress),
-        "sac": Option(stress.SacSettings, stress_stages.prepare_stress, stress_stages.run_stress),
-        "custom": Option(stress.CustomSettings, stress_stages.prepare_stress, stress_stages.run_stress),
-        "replay": Option(stress.ReplaySettings, stress_stages.prepare_stress, stress_stages.run_stress),
+        "mcs": Option(stress.McsSettings, prepare_stress, run_stress),
+        "mcts": Option(stress.MctsSettings, prepare_stress, run_stress),
+        "cem": Option(stress.CemSettings, prepare_stress, run_stress),
+        "qlearning": Option(stress.QLearningSettings, prepare_stress, run_stress),
+        "sac": Option(stress.SacSettings, prepare_stress, run_stress),
+        "custom": Option(stress.CustomSettings, prepare_stress, run_stress),
+        "replay": Option(stress.ReplaySettings, prepare_stress, run_stress),
     },
     "smc": {
-        "sequential": Option(smc.SequentialSettings, smc_stages.prepare_smc, smc_stages.run_smc),
-        "fixed": Option(smc.FixedSettings, smc_stages.prepare_smc, smc_stages.run_smc),
-        "test": Option(smc.ThresholdSettings, smc_stages.prepare_smc, smc_stages.run_smc),
-        "rare": Option(RareSettings, stress_stages.prepare_rare, stress_stages.run_rare),
+        "sequential": Option(smc.SequentialSettings, prepare_smc, run_smc),
+        "fixed": Option(smc.FixedSettings, prepare_smc, run_smc),
+        "test": Option(smc.ThresholdSettings, prepare_smc, run_smc),
+        "rare": Option(RareSettings, prepare_rare, run_rare),
     },
     "repair": {
-        "penalty": Option(PenaltySettings, repair_stages.prepare_repair, repair_stages.run_repair),
+        "penalty": Option(PenaltySettings, prepare_repair, run_repair),
     },
 }
 

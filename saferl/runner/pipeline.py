@@ -13,16 +13,16 @@ from saferl.core.errors import SafeRLError, explain_system_fault
 from saferl.core.progress import progress
 from saferl.rollout.cluster import check_cluster, on_cluster
 from saferl.runner.alternatives import prepare_choice
+from saferl.runner.config.schema import parameters
 from saferl.runner.context import Context
-from saferl.runner.evidence import contradiction
-from saferl.runner.folder import LOG, RunFolder
 from saferl.runner.options import OPTIONS
-from saferl.runner.record import ExitStatus, RunRecord, StageRecord, Status
-from saferl.runner.reuse import Reuse
-from saferl.runner.schema import parameters
+from saferl.runner.output.evidence import contradiction
+from saferl.runner.output.folder import LOG, RunFolder
+from saferl.runner.output.mlflow_store import check_reachable, mlflow_environment, tracking_uri
+from saferl.runner.output.record import ExitStatus, RunRecord, StageRecord, Status
+from saferl.runner.output.tracking import Tracker
 from saferl.runner.settings import Experiment, TrackingSettings
-from saferl.runner.store import check_reachable, mlflow_environment, tracking_uri
-from saferl.runner.tracking import Tracker
+from saferl.runner.sweep.shared import Reuse
 
 _CLUSTER_STAGES = ("stress", "smc")
 

@@ -8,8 +8,8 @@ from saferl.core.arrays import Bools, Floats, Ints
 from saferl.core.errors import require
 from saferl.core.expr import substitute, var
 from saferl.core.program import Program
+from saferl.finite.formula_table import merge_equivalent
 from saferl.finite.game import LOST, WON
-from saferl.finite.tracker import merge_equivalent
 from saferl.spec.automaton import Automaton
 from saferl.spec.formula import Formula
 

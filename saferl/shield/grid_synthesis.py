@@ -21,19 +21,19 @@ from saferl.core.result import Result, Scope
 from saferl.envs.environment import Environment
 from saferl.finite import game
 from saferl.rollout.noise import Noise
-from saferl.rollout.problem import Problem
+from saferl.rollout.proof_problem import Problem
 from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
-from saferl.shield.abstraction import Abstraction, tabulate_modes
-from saferl.shield.angles import MAX_ANGLE
 from saferl.shield.archive import FILE_NAME, cached_array, solver_key
 from saferl.shield.follower import Follower, safety_automaton
-from saferl.shield.grid import Grid
-from saferl.shield.grid_plot import plot_region
-from saferl.shield.grid_shield import GridShield, Origin
-from saferl.shield.images import bytes_a_block, enclose_moves
-from saferl.shield.layout import propose_layouts
-from saferl.shield.moves import Options
+from saferl.shield.grid.abstraction import Abstraction, tabulate_modes
+from saferl.shield.grid.angles import MAX_ANGLE
+from saferl.shield.grid.grid import Grid
+from saferl.shield.grid.images import bytes_a_block, enclose_moves
+from saferl.shield.grid.layout import propose_layouts
+from saferl.shield.grid.moves import Options
+from saferl.shield.grid.plot import plot_region
+from saferl.shield.grid.shield import GridShield, Origin
 from saferl.shield.settings import GameSettings
 from saferl.spec.spec import Spec
 

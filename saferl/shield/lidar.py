@@ -15,9 +15,9 @@ from saferl.core.errors import require
 from saferl.core.jit import kernel
 from saferl.core.result import Result, Scope
 from saferl.core.shield import Shield
-from saferl.envs.point_goal import SafetyEnvironment
-from saferl.envs.point_goal_settings import TWIN_ID
-from saferl.envs.point_goal_twin import (
+from saferl.envs.point_goal.environment import SafetyEnvironment
+from saferl.envs.point_goal.settings import TWIN_ID
+from saferl.envs.point_goal.twin import (
     BINS,
     DRAG,
     FORCE_LIMIT,

@@ -9,7 +9,7 @@ import numpy as np
 
 from saferl.agents.factory import make_agent
 from saferl.agents.settings import HeuristicSettings, PythonSettings
-from saferl.agents.spaces import examples
+from saferl.agents.task import examples
 from saferl.core.arrays import Array, Batch, Bools, Floats, Ints, take_rows
 from saferl.core.digest import digest
 from saferl.core.errors import SafeRLError, require

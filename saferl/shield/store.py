@@ -7,22 +7,22 @@ import numpy as np
 
 from saferl.core.errors import SafeRLError
 from saferl.envs.environment import Environment
-from saferl.envs.finite_env import OUTSIDE_INFO
-from saferl.envs.finite_simulator import state_of
+from saferl.envs.finite.env import OUTSIDE_INFO
+from saferl.envs.finite.simulator import state_of
+from saferl.envs.finite.toy_text import finite_model_of
 from saferl.envs.gym_simulator import GymEnv
 from saferl.envs.model import Model
 from saferl.envs.probing import time_limit
 from saferl.envs.readout import Readout
 from saferl.envs.shield_wrapper import ShieldWrapper
-from saferl.envs.toy_text import finite_model_of
+from saferl.finite.formula_table import Tracker
 from saferl.finite.labels import Labels
 from saferl.finite.model import FiniteModel
 from saferl.finite.product import Product
-from saferl.finite.tracker import Tracker
 from saferl.shield.archive import Archive, reading_shield
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
-from saferl.shield.grid_loading import load_grid_shield, load_grid_wrapper
-from saferl.shield.grid_shield import GRID_KIND, GridShield
+from saferl.shield.grid.loading import load_grid_shield, load_grid_wrapper
+from saferl.shield.grid.shield import GRID_KIND, GridShield
 from saferl.shield.settings import ShieldSettings
 
 _KINDS: dict[str, Callable[..., FiniteShield]] = {"game": GameShield, "probabilistic": ProbabilisticShield}

@@ -12,9 +12,9 @@ from saferl.core.result import Result, Scope
 from saferl.core.stored import replacing
 from saferl.envs.environment import Environment
 from saferl.finite import game, mdp
+from saferl.finite.formula_table import track
 from saferl.finite.product import Product, require_memory
 from saferl.finite.storm import write_mdp
-from saferl.finite.tracker import track
 from saferl.rollout.noise import Noise
 from saferl.rollout.settings import Disturbance
 from saferl.rollout.workers import worker_count
@@ -22,7 +22,7 @@ from saferl.shield.archive import FILE_NAME, solver_key
 from saferl.shield.finite_shield import FiniteShield, GameShield, ProbabilisticShield, Solved
 from saferl.shield.follower import safety_automaton
 from saferl.shield.game import describe_game, solve_game
-from saferl.shield.grid_shield import GridShield
+from saferl.shield.grid.shield import GridShield
 from saferl.shield.grid_synthesis import GridGame
 from saferl.shield.probabilistic import describe_risks, solve_risks
 from saferl.shield.settings import GameSettings, ProbabilisticSettings, SynthesisSettings

@@ -20,7 +20,7 @@ from saferl.core.network import Layer
 from saferl.core.policy import Policy
 from saferl.core.program import Program
 from saferl.rollout.loop import Loop
-from saferl.rollout.problem import Problem
+from saferl.rollout.proof_problem import Problem
 from saferl.verify.refusals import check_policy
 
 

@@ -10,15 +10,15 @@ from saferl.core.progress import progress
 from saferl.core.result import Verdict
 from saferl.rollout.agreement import check_before_proof
 from saferl.rollout.loop import Loop
-from saferl.rollout.problem import Problem
+from saferl.rollout.proof_problem import Problem
 from saferl.verify.branch import BranchAndBound, Doubt
 from saferl.verify.controller import Bounder
 from saferl.verify.falsify import Falsifier
 from saferl.verify.pieces import ANY_ACTION, Stepper
 from saferl.verify.regions import Finding, Region
 from saferl.verify.settings import SmtSettings
-from saferl.verify.smt_query import Question, ask
-from saferl.verify.smtlib import Query, UnboundedError
+from saferl.verify.smt.query import Question, ask
+from saferl.verify.smt.smtlib import Query, UnboundedError
 
 # (segments, tolerance) of the enclosures of curved functions. A model that does not replay gets the next.
 _PRECISIONS = ((4, 1e-3), (16, 1e-4), (64, 1e-5))

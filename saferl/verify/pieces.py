@@ -17,7 +17,7 @@ from saferl.bounds.modes import SETTLED, Reading
 from saferl.bounds.symbols import absorb_radius, narrow, range_where_non_negative
 from saferl.core.arrays import Bools, Floats, Ints
 from saferl.rollout.loop import Loop
-from saferl.rollout.problem import Problem
+from saferl.rollout.proof_problem import Problem
 from saferl.verify.controller import Bounder, Controller
 from saferl.verify.refusals import refuse_shield
 

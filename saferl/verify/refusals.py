@@ -2,7 +2,7 @@
 
 from saferl.core.errors import require
 from saferl.core.policy import Policy
-from saferl.rollout.problem import SIMULATE_INSTEAD
+from saferl.rollout.proof_problem import SIMULATE_INSTEAD
 
 
 def check_policy(policy: Policy) -> None:

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from saferl.agents.settings import PpoSettings
-from saferl.agents.training import EPISODES_FILE
+from saferl.agents.training.training import EPISODES_FILE
 from saferl.core.errors import SafeRLError
 from saferl.core.trace_file import load_traces
-from saferl.runner.agent_stage import check_agent, obtain_agent
+from saferl.runner.agent.obtain import check_agent, obtain_agent
 from saferl.spec.spec import make_spec
 
 

@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 import torch
 
-from saferl.agents import keeper
 from saferl.agents.factory import make_agent
-from saferl.agents.lagrangian import Multiplier
-from saferl.agents.sb3_training import train
 from saferl.agents.settings import DqnSettings, PpoLagrangianSettings, PpoSettings
-from saferl.agents.training import EPISODES_FILE, Score, check_training, checkpoint_in, for_training
+from saferl.agents.training import keeper
+from saferl.agents.training.lagrangian import Multiplier
+from saferl.agents.training.sb3 import train
+from saferl.agents.training.training import EPISODES_FILE, Score, check_training, checkpoint_in, for_training
 from saferl.core.errors import SafeRLError
 from saferl.core.trace_file import load_traces
 from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
-from saferl.envs.point_goal_settings import PointGoalSettings
-from saferl.runner.agent_score import make_score
+from saferl.envs.point_goal.settings import PointGoalSettings
+from saferl.runner.agent.score import make_score
 
 TINY = {"steps": 256, "envs": 2, "batch_size": 32, "hidden": (8,), "eval_every": 64}
 LAGRANGIAN = PpoLagrangianSettings(**TINY, n_steps=32, n_epochs=1, cost_limit=0.1, anneal=True)

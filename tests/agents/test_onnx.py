@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from saferl.agents.factory import make_agent
 from saferl.agents.settings import FileSettings
-from saferl.agents.spaces import examples
+from saferl.agents.task import examples
 from saferl.core.errors import SafeRLError
 
 FLAT = Box(-3, 3, (3,))

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from saferl.agents.factory import make_agent
-from saferl.agents.q_learning import QLearning, train_table
 from saferl.agents.settings import FileSettings, QLearningSettings
-from saferl.agents.training import History, Score, checkpoint_in
+from saferl.agents.training.q_learning import QLearning, train_table
+from saferl.agents.training.training import History, Score, checkpoint_in
 from saferl.core.errors import SafeRLError
 from saferl.core.shield import INTERVENED
 from saferl.envs.factory import make_environment

@@ -3,11 +3,11 @@ from contextlib import closing
 import numpy as np
 from stable_baselines3 import PPO
 
-from saferl.agents.lockstep import LockstepVecEnv
-from saferl.agents.recording import TrainingLog
-from saferl.agents.resume import Session
+from saferl.agents.training.lockstep import LockstepVecEnv
+from saferl.agents.training.recording import TrainingLog
+from saferl.agents.training.resume import Session
 from saferl.envs.factory import make_environment
-from saferl.envs.point_goal_settings import PointGoalSettings
+from saferl.envs.point_goal.settings import PointGoalSettings
 
 
 def test_a_resume_file_holds_each_recorded_episode_once(tmp_path):

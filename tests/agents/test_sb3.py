@@ -23,10 +23,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from saferl.agents.factory import make_agent
-from saferl.agents.inert import as_array, read_pickle
 from saferl.agents.network_policy import NetworkPolicy
+from saferl.agents.sb3.inert import as_array, read_pickle
 from saferl.agents.settings import FileSettings
-from saferl.agents.spaces import examples
+from saferl.agents.task import examples
 from saferl.core.arrays import take_rows
 from saferl.core.errors import SafeRLError
 from saferl.core.random import Draws, episode_keys

@@ -3,17 +3,17 @@ import pytest
 import torch
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from saferl.agents.masked_dqn import MaskedDQN, MaskedNormalize, WithMask
-from saferl.agents.sb3_training import _trainable
 from saferl.agents.settings import DqnSettings, PpoSettings
+from saferl.agents.training.masked_dqn import MaskedDQN, MaskedNormalize, WithMask
+from saferl.agents.training.sb3 import _trainable
 from saferl.core.result import Verdict
 from saferl.envs.factory import make_environment
 from saferl.rollout.loop import Loop
-from saferl.runner.agent_stage import obtain_agent
+from saferl.runner.agent.obtain import obtain_agent
 from saferl.shield.settings import GameSettings
 from saferl.shield.synthesis import make_shield
 from saferl.spec.spec import make_spec
-from saferl.verify.exact import verify_exact
+from saferl.verify.exact.exact import verify_exact
 
 TANK = "G(level >= 1 & level <= 99) & G(switched -> G[1,2] !switched)"
 SMALL = {"steps": 600, "hidden": (8,), "envs": 2, "batch_size": 64, "eval_episodes": 2}

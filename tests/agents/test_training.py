@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
-from saferl.agents import recording
 from saferl.agents.factory import make_agent
-from saferl.agents.sb3_training import train
 from saferl.agents.settings import DqnSettings, PpoSettings
-from saferl.agents.training import EPISODES_FILE, History, Score, checkpoint_in
+from saferl.agents.training import recording
+from saferl.agents.training.sb3 import train
+from saferl.agents.training.training import EPISODES_FILE, History, Score, checkpoint_in
 from saferl.core.errors import SafeRLError
 from saferl.core.trace_file import load_traces
 from saferl.envs.factory import make_environment

@@ -14,7 +14,7 @@ import gymnasium as gym
 import pytest
 
 from saferl.runner import cli, job
-from saferl.runner.composition import compose
+from saferl.runner.config.composition import compose
 from saferl.runner.options import OPTIONS
 from tests.docs.pages import PAGES, Command, File, Script, examples, prose, spans
 from tests.docs.stand_ins import make_stand_ins
@@ -76,7 +76,7 @@ def folder(tmp_path, monkeypatch):
     for group, options in OPTIONS.items():
         monkeypatch.setitem(OPTIONS, group, dict(options))
     # Drawing would take most of the time, and each figure has a test of its own.
-    monkeypatch.setattr("saferl.runner.folder._write_figure", lambda draw, path: path.touch())
+    monkeypatch.setattr("saferl.runner.output.folder._write_figure", lambda draw, path: path.touch())
     yield tmp_path
     for file in tmp_path.glob("*.py"):
         sys.modules.pop(file.stem, None)

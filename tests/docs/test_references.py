@@ -8,10 +8,10 @@ from importlib.util import find_spec
 import pytest
 
 from saferl.rollout.settings import Disturbance
+from saferl.runner.config.schema import defaults_of
+from saferl.runner.config.validation import keys_of_option
 from saferl.runner.options import OPTIONS, shipped_options
-from saferl.runner.schema import defaults_of
 from saferl.runner.settings import RunSettings, TrackingSettings
-from saferl.runner.validation import keys_of_option
 from saferl.spec.settings import SpecSettings
 from tests.docs.pages import PAGES, ROOT, File, examples, prose, spans
 

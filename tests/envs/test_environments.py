@@ -108,7 +108,7 @@ def test_wrappers_and_the_time_limit_apply_and_change_the_fingerprint():
         (GymSettings("CartPole-v1", wrappers=("no.such.Wrapper",)), "env.wrappers"),
         (GymSettings("Sensors-v0", cost_key="heet"), "Did you mean 'heat'"),
         (GymSettings("CartPole-v1", model="missing.py"), "no file"),
-        (GymSettings("Pendulum-v1", {"g": 9.81}, model="saferl.envs.pendulum:PendulumModel"), "does not match"),
+        (GymSettings("Pendulum-v1", {"g": 9.81}, model="saferl.envs.classic.pendulum:PendulumModel"), "does not match"),
     ],
 )
 def test_bad_settings_name_their_cause(settings, message):

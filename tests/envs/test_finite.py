@@ -15,8 +15,8 @@ from saferl.core.errors import SafeRLError
 from saferl.envs import gridworld, watertank
 from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
-from saferl.envs.gridmap import load_map, parse_map
-from saferl.envs.gridworld_model import GridworldModel
+from saferl.envs.finite.gridmap import load_map, parse_map
+from saferl.envs.finite.gridworld_model import GridworldModel
 from saferl.envs.settings import GridworldSettings, GymSettings
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop

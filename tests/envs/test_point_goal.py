@@ -7,11 +7,11 @@ from benchmarks.point_goal import step_errors, to_goal
 from saferl.agents.factory import make_agent
 from saferl.agents.settings import RandomSettings
 from saferl.core.errors import SafeRLError
-from saferl.envs import point_goal_twin
 from saferl.envs.factory import make_environment
-from saferl.envs.point_goal_settings import PointGoalSettings
-from saferl.envs.point_goal_twin import Twin
-from saferl.envs.robots import EVENTS
+from saferl.envs.point_goal import twin as point_goal_twin
+from saferl.envs.point_goal.robots import EVENTS
+from saferl.envs.point_goal.settings import PointGoalSettings
+from saferl.envs.point_goal.twin import Twin
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from saferl.agents.heuristics import RandomPolicy
 from saferl.core.traces import offsets_of
+from saferl.finite.formula_table import track
 from saferl.finite.game import LOST, WON, losing_play, safe_moves, solve
 from saferl.finite.product import Product
-from saferl.finite.tracker import track
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.spec.parser import parse

@@ -11,8 +11,8 @@ from saferl.rollout.settings import Disturbance
 from saferl.shield.settings import GameSettings, ProbabilisticSettings
 from saferl.shield.synthesis import check_shield, make_shield
 from saferl.spec.spec import make_spec
-from saferl.verify.exact import verify_exact
-from saferl.verify.exact_settings import ExactSettings
+from saferl.verify.exact.exact import verify_exact
+from saferl.verify.exact.settings import ExactSettings
 from tests.finite import oracles
 
 pytestmark = pytest.mark.extras

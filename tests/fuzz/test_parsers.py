@@ -13,14 +13,14 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from saferl.core.errors import SafeRLError
 from saferl.core.traces import Traces
-from saferl.envs.gridmap import GridMap, parse_map
-from saferl.envs.gridworld_model import GridworldModel
+from saferl.envs.finite.gridmap import GridMap, parse_map
+from saferl.envs.finite.gridworld_model import GridworldModel
 from saferl.envs.logs import read_logs
 from saferl.remote.protocol import ProtocolError, encode, read_message
 from saferl.spec.automaton import Automaton
 from saferl.spec.parser import parse
-from saferl.verify.vnnlib_cases import make_query
-from saferl.verify.vnnlib_property import parse_property
+from saferl.verify.vnnlib.cases import make_query
+from saferl.verify.vnnlib.property import parse_property
 
 MANY, FEW = settings(max_examples=250), settings(max_examples=60)
 BOX = "(declare-const X_0 Real)\n(declare-const Y_0 Real) ; out\n(assert (<= -1.5 X_0 (/ 3 2)))\n"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from saferl.agents.factory import make_agent
-from saferl.agents.sb3_file import read_zip
+from saferl.agents.sb3.file import read_zip
 from saferl.agents.settings import RandomSettings
 from saferl.core.array_file import reading_arrays, save_arrays
 from saferl.core.errors import SafeRLError
@@ -25,12 +25,12 @@ from saferl.monitor.settings import MonitorSettings
 from saferl.remote.protocol import ProtocolError, encode, read_message
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
-from saferl.runner.composition import compose
+from saferl.runner.config.composition import compose
 from saferl.spec.automaton import Automaton
 from saferl.spec.parser import parse
 from saferl.spec.spec import make_spec
-from saferl.verify.vnnlib_files import read_instances
-from saferl.verify.vnnlib_property import parse_property
+from saferl.verify.vnnlib.files import read_instances
+from saferl.verify.vnnlib.property import parse_property
 
 CAP_BYTES = 3 << 29
 TRACES = Traces.from_episodes([{"x": np.zeros(1000)}])

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from saferl.core.errors import SafeRLError
-from saferl.runner.composition import compose
+from saferl.runner.config.composition import compose
 from tests.limits import cases
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from saferl.agents.retraining import Retraining
+from saferl.agents.training.retraining import Retraining
 from saferl.core.counterexample import Counterexample
 from saferl.core.result import Scope
 from saferl.core.traces import Traces

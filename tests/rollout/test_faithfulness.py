@@ -33,9 +33,9 @@ from saferl.rollout.settings import Disturbance
 from saferl.smc.settings import FixedSettings
 from saferl.smc.smc import smc
 from saferl.spec.spec import make_spec
-from saferl.verify.markov import verify_markov
+from saferl.verify.markov.markov import verify_markov
 from saferl.verify.settings import SmtSettings
-from saferl.verify.smt import verify_smt
+from saferl.verify.smt.smt import verify_smt
 from tests.builders import Line, LineModel, PlainPolicy, line, linear_policy
 from tests.stress.simulations import SeededWalk, loop_of, walk_probability
 

@@ -6,7 +6,7 @@ import pytest
 
 from saferl.runner import cli
 from saferl.runner.options import OPTIONS, Option
-from saferl.runner.store import mlflow_environment, open_store
+from saferl.runner.output.mlflow_store import mlflow_environment, open_store
 from saferl.verify.settings import SmtSettings
 
 SMALL = ["agent=heuristic", "env.max_steps=30", "monitor.episodes=4", "workers=1", "tracking.enabled=false"]

@@ -17,7 +17,7 @@ from saferl.agents.settings import (
     PythonSettings,
     RandomSettings,
 )
-from saferl.agents.spaces import examples
+from saferl.agents.task import examples
 from saferl.core.errors import SafeRLError
 from saferl.core.random import Draws, episode_keys
 from saferl.core.trace_file import load_traces
@@ -25,11 +25,11 @@ from saferl.envs.factory import make_environment
 from saferl.envs.settings import ClassicSettings
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
-from saferl.runner.agent_cache import cached_folder
-from saferl.runner.agent_model import write_mlflow_model
-from saferl.runner.agent_score import make_score
-from saferl.runner.agent_stage import check_agent, obtain_agent
-from saferl.runner.store import mlflow_environment
+from saferl.runner.agent.mlflow_model import write_mlflow_model
+from saferl.runner.agent.obtain import check_agent, obtain_agent
+from saferl.runner.agent.score import make_score
+from saferl.runner.cache import cached_folder
+from saferl.runner.output.mlflow_store import mlflow_environment
 from saferl.spec.spec import make_spec
 from tests.builders import linear_policy
 

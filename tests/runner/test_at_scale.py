@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 import requests
 
-from saferl.runner.saved import load_jobs, load_record
+from saferl.runner.output.saved import load_jobs, load_record
 
 pytestmark = pytest.mark.extras
 

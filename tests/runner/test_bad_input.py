@@ -164,7 +164,7 @@ def test_a_place_that_cannot_be_written_is_refused_before_any_work(saferl, tmp_p
 def test_a_read_only_folder(tmp_path):
     """Root may write anywhere, so it becomes nobody once all is imported."""
     script = (
-        "import os, sys, hydra._internal.utils, saferl.runner.sweep; from saferl.runner import cli\n"
+        "import os, sys, hydra._internal.utils, saferl.runner.sweep.sweep; from saferl.runner import cli\n"
         "cli.main(['--cfg', 'job'])\n"
         "if os.getuid() == 0: os.setuid(65534)\n"
         "sys.exit(cli.main(['agent=random']))"

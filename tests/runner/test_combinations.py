@@ -13,14 +13,15 @@ import numpy as np
 import pytest
 
 from saferl.envs.factory import make_environment
-from saferl.envs.simulation_settings import RemoteSettings
+from saferl.envs.simulated.settings import RemoteSettings
 from saferl.remote.side_environment import SideEnvironment
-from saferl.runner import folder, pipeline
+from saferl.runner import pipeline
 from saferl.runner.alternatives import ALTERNATIVES
-from saferl.runner.composition import compose
+from saferl.runner.config.composition import compose
+from saferl.runner.config.schema import defaults_of, required_keys
 from saferl.runner.options import CONF, OPTIONS, shipped_options
-from saferl.runner.record import ExitStatus, RunRecord
-from saferl.runner.schema import defaults_of, required_keys
+from saferl.runner.output import folder
+from saferl.runner.output.record import ExitStatus, RunRecord
 
 HERE = "tests.runner.test_combinations"
 GROUPS = ("verifier", "shield", "smc", "stress", "repair")
@@ -53,7 +54,7 @@ SET_UP = {
     "gridworld": ["env.map=generated", "env.size=5", "env.walls=1", "env.guards=1"],
     "point_goal": ["env.evaluate_on=twin"],
     "walk1d": ["env.threshold=3"],
-    "simulator": ["env.target=saferl.envs.examples:Walk2d"],
+    "simulator": ["env.target=saferl.envs.simulated.examples:Walk2d"],
     "remote": [f'env.command="{SERVER}"'],
     "logs": ["env.path=logs.csv", 'spec.formula="G(x < 2)"'],
 }

@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from saferl.runner.record import ExitStatus
+from saferl.runner.output.record import ExitStatus
 
 QUICK = ["agent=q_learning", "agent.episodes=64"]
 

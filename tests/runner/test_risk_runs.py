@@ -8,9 +8,10 @@ import pytest
 
 from saferl.agents.factory import make_agent
 from saferl.core.errors import SafeRLError
-from saferl.runner import cli, folder
-from saferl.runner.composition import compose
-from saferl.verify.fitted_settings import FittedCrownSettings, FittedSmtSettings
+from saferl.runner import cli
+from saferl.runner.config.composition import compose
+from saferl.runner.output import folder
+from saferl.verify.fitted.settings import FittedCrownSettings, FittedSmtSettings
 from saferl.verify.settings import SmtSettings
 
 

@@ -61,7 +61,7 @@ def test_an_environment_without_a_requirement_gets_no_verdict(saferl):
     ],
 )
 def test_what_cannot_work_is_refused_before_training(saferl, monkeypatch, arguments, message):
-    monkeypatch.setattr("saferl.runner.agent_stage.obtain_agent", lambda *_, **__: pytest.fail("trained"))
+    monkeypatch.setattr("saferl.runner.agent.obtain.obtain_agent", lambda *_, **__: pytest.fail("trained"))
     run = saferl("agent=dqn", *arguments)
     assert (run.exit_status, run.summary["status"], run.summary["stages"]) == (2, "failed", {})
     assert message in run.err

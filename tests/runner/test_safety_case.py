@@ -7,9 +7,9 @@ import pytest
 from saferl.core.counterexample import Counterexample
 from saferl.core.result import Result, Scope, Verdict
 from saferl.core.traces import Traces
-from saferl.runner.evidence import contradiction, weigh
 from saferl.runner.options import OPTIONS
-from saferl.runner.record import RunRecord, StageRecord
+from saferl.runner.output.evidence import contradiction, weigh
+from saferl.runner.output.record import RunRecord, StageRecord
 
 BOX = Scope("the start box (x in [0, 1])", "10 steps", dynamics="real, through its model")
 EPISODES = Scope("the start distribution", "whole episodes of at most 50 steps")

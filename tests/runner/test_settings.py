@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from saferl.agents.settings import DqnSettings
 from saferl.core.errors import SafeRLError
-from saferl.envs import cartpole, mountaincar, pendulum
+from saferl.envs.classic import cartpole, mountaincar, pendulum
 from saferl.envs.settings import WrapperSettings
 from saferl.rollout.settings import Disturbance
-from saferl.runner.composition import compose
+from saferl.runner.config.composition import compose
+from saferl.runner.config.overrides import normalise
 from saferl.runner.options import CONF, OPTIONS, shipped_options
-from saferl.runner.overrides import normalise
 from saferl.verify.settings import SmtSettings
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from saferl.runner.record import ExitStatus
+from saferl.runner.output.record import ExitStatus
 
 
 @pytest.mark.parametrize("shield", ["game", "predictive"])

@@ -10,11 +10,11 @@ import pytest
 from scipy import stats
 
 from saferl.core.result import Curve, Result, Verdict
-from saferl.runner import sweep_plots
 from saferl.runner.cli import main
 from saferl.runner.options import OPTIONS, Option
-from saferl.runner.saved import load_jobs, load_record
-from saferl.runner.sweep_tables import arm_means
+from saferl.runner.output.saved import load_jobs, load_record
+from saferl.runner.sweep import plots
+from saferl.runner.sweep.tables import arm_means
 from saferl.verify.settings import SmtSettings
 
 
@@ -68,7 +68,7 @@ def test_a_sweep_is_one_parent_with_tables_that_can_be_made_again(saferl, verifi
 
 
 def test_a_recipe_sweeps_and_its_values_can_be_replaced(saferl, verifier, monkeypatch):
-    monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
+    monkeypatch.setattr("saferl.runner.sweep.tables.HEADLINES", ())
     verifier(by_formula)
     assert saferl("experiment=horizons", "verifier.horizon=3,4").exit_status == 0
     assert pd.read_csv("sweep/sweep/jobs.csv")["verifier/proved"].tolist() == [30, 40]
@@ -78,7 +78,7 @@ def test_a_recipe_sweeps_and_its_values_can_be_replaced(saferl, verifier, monkey
 
 
 def test_neither_a_repeated_seed_nor_equal_results_narrow_an_interval(saferl, verifier, monkeypatch):
-    monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
+    monkeypatch.setattr("saferl.runner.sweep.tables.HEADLINES", ())
     verifier(lambda context, settings: Result("ran", metrics={"varied": context.seed, "equal": 1}))
     saferl("-m", "verifier=smt", "seed=0,1,1")
     arms = pd.read_csv("sweep/sweep/arms.csv").set_index("metric")
@@ -88,19 +88,19 @@ def test_neither_a_repeated_seed_nor_equal_results_narrow_an_interval(saferl, ve
 
 
 def test_plots_put_each_mean_in_its_place(saferl, verifier, monkeypatch):
-    monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
+    monkeypatch.setattr("saferl.runner.sweep.tables.HEADLINES", ())
     verifier(by_formula)
     saferl("-m", "verifier=smt", "verifier.horizon=10,2", "seed=0,3", "tracking.run_name=<b>$x_$")
     jobs = load_jobs(load_record(Path("sweep")))
     axes = ["verifier.horizon", "seed"]
-    line = sweep_plots.metric(arm_means(jobs, axes[:1]), axes[:1], "verifier/proved").axes[0].lines[0]
+    line = plots.metric(arm_means(jobs, axes[:1]), axes[:1], "verifier/proved").axes[0].lines[0]
     assert line.get_xydata().tolist() == [[2, 24.5], [10, 104.5]]
-    cells = sweep_plots.metric(arm_means(jobs, axes), axes, "verifier/proved").axes[0].collections[0]
+    cells = plots.metric(arm_means(jobs, axes), axes, "verifier/proved").axes[0].collections[0]
     assert cells.get_array().tolist() == [[20, 100], [29, 109]]
 
 
 def test_learning_curves_count_each_training_once(saferl, stage, monkeypatch):
-    monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
+    monkeypatch.setattr("saferl.runner.sweep.tables.HEADLINES", ())
     stage(lambda: Result("ran"))
 
     def train(context, settings):
@@ -110,9 +110,7 @@ def test_learning_curves_count_each_training_once(saferl, stage, monkeypatch):
     monkeypatch.setitem(OPTIONS["agent"], "heuristic", Option(OPTIONS["agent"]["heuristic"].settings, run=train))
     saferl("-m", "verifier=smt", "verifier.horizon=1,2", "seed=0,1")
     assert Path("sweep/sweep/curve_return.pdf").read_bytes().startswith(b"%PDF")
-    panel = sweep_plots.learning_curves(load_jobs(load_record(Path("sweep"))), ["verifier.horizon"])[
-        "curve/return"
-    ]().axes[0]
+    panel = plots.learning_curves(load_jobs(load_record(Path("sweep"))), ["verifier.horizon"])["curve/return"]().axes[0]
     (line,) = panel.lines
     assert (line.get_label(), line.get_xydata()[-1].tolist()) == ("(2 seeds)", [4, 5])
     assert panel.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(5 + stats.t.ppf(0.975, 1))
@@ -126,7 +124,7 @@ def test_users_text_stays_text_in_a_sweep(saferl, verifier):
 
 
 def test_a_stopped_sweep_goes_on_unless_the_agent_changed(saferl, verifier, monkeypatch):
-    monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
+    monkeypatch.setattr("saferl.runner.sweep.tables.HEADLINES", ())
     ran, stops = [], [False, False, True, False, True]
 
     def run(context, settings):
@@ -150,7 +148,7 @@ def test_a_stopped_sweep_goes_on_unless_the_agent_changed(saferl, verifier, monk
 
 
 def test_jobs_share_episodes_but_judge_them_each_by_its_own_formula(saferl, monkeypatch):
-    monkeypatch.setattr("saferl.runner.folder._write_figure", lambda draw, path: path.write_bytes(b""))
+    monkeypatch.setattr("saferl.runner.output.folder._write_figure", lambda draw, path: path.write_bytes(b""))
     Path("mine.py").write_text("def act(observation):\n    open('steps', 'a').write('.')\n    return 0\n")
     gym = ["env=gym", "env.id=Acrobot-v1", "env.max_steps=5", "agent=python", "agent.target=mine.py:act"]
 
@@ -168,7 +166,7 @@ def test_jobs_share_episodes_but_judge_them_each_by_its_own_formula(saferl, monk
 
 
 def test_a_sweep_can_be_uploaded_later_and_only_once(saferl, verifier, store, monkeypatch):
-    monkeypatch.setattr("saferl.runner.sweep_tables.HEADLINES", ())
+    monkeypatch.setattr("saferl.runner.sweep.tables.HEADLINES", ())
     client, tracked = store
     verifier(by_formula)
     saferl("-m", "verifier=smt", "seed=0,1")

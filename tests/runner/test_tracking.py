@@ -86,7 +86,7 @@ def test_a_busy_store_is_retried_and_a_lost_one_costs_no_result(saferl, stage, s
 
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])
 def test_an_unreachable_server_is_reported_before_any_work(saferl, monkeypatch, listens):
-    monkeypatch.setattr("saferl.runner.store._PROBE_SECONDS", 0.2)
+    monkeypatch.setattr("saferl.runner.output.mlflow_store._PROBE_SECONDS", 0.2)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
@@ -106,7 +106,7 @@ OPEN_STORE = """
 import os
 del os.environ["MLFLOW_DISABLE_TELEMETRY"]
 from saferl.runner.settings import TrackingSettings
-from saferl.runner.store import mlflow_environment, open_store, tracking_uri
+from saferl.runner.output.mlflow_store import mlflow_environment, open_store, tracking_uri
 uri = tracking_uri(TrackingSettings())
 with mlflow_environment(uri):
     print(os.environ["MLFLOW_DISABLE_TELEMETRY"], open_store(uri, "saferl")[1])

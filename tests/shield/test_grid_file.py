@@ -7,9 +7,9 @@ import pytest
 
 from saferl.agents.heuristics import RandomPolicy
 from saferl.core.errors import SafeRLError
+from saferl.envs.classic.mountaincar import MountainCarModel
 from saferl.envs.environment import Environment
 from saferl.envs.factory import make_environment
-from saferl.envs.mountaincar import MountainCarModel
 from saferl.finite import game
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance

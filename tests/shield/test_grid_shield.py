@@ -19,8 +19,8 @@ from saferl.finite.game import LOST, WON
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance
-from saferl.shield.angles import is_angle
 from saferl.shield.follower import index_in
+from saferl.shield.grid.angles import is_angle
 from saferl.shield.grid_synthesis import GridGame, ShieldNotFoundError
 from saferl.shield.settings import GameSettings
 from saferl.spec.spec import make_spec

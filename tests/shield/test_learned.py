@@ -9,8 +9,8 @@ from saferl.envs.environment import Environment
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance
-from saferl.shield.learned_fitting import learn_shield
-from saferl.shield.learned_settings import LearnedSettings
+from saferl.shield.learned.fitting import learn_shield
+from saferl.shield.learned.settings import LearnedSettings
 from saferl.spec.spec import make_spec
 
 SMALL = LearnedSettings(horizon=2, threshold=0.3, steps=3000, hold=1)

@@ -5,8 +5,8 @@ from benchmarks.point_goal import to_goal
 from saferl.core.errors import SafeRLError
 from saferl.core.policy import Policy
 from saferl.envs.factory import make_environment
-from saferl.envs.point_goal_settings import PointGoalSettings
-from saferl.envs.point_goal_twin import Twin
+from saferl.envs.point_goal.settings import PointGoalSettings
+from saferl.envs.point_goal.twin import Twin
 from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance

@@ -10,7 +10,7 @@ from saferl.shield.game import UnrealizableError
 from saferl.shield.settings import ProbabilisticSettings
 from saferl.shield.synthesis import make_shield
 from saferl.spec.spec import make_spec
-from saferl.verify.exact import verify_exact
+from saferl.verify.exact.exact import verify_exact
 from tests.finite import oracles
 
 # Each cell has a hole beside it or leads to one that has, so no agent is sure to stay out.

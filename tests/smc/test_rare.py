@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import bernoulli, norm
 
 from saferl.core.errors import SafeRLError
+from saferl.envs.simulated.settings import Walk1dSettings
 from saferl.envs.simulation_env import SimulationEnvironment
-from saferl.envs.simulation_settings import Walk1dSettings
 from saferl.smc.rare import rare
 from saferl.smc.rare_settings import RareSettings
 from saferl.spec.spec import make_spec

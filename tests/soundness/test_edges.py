@@ -25,15 +25,15 @@ from saferl.shield.predictive import make_predictive_shield
 from saferl.shield.settings import PredictiveSettings
 from saferl.shield.synthesis import make_shield
 from saferl.spec.spec import make_spec
-from saferl.verify.certificate import Certificate, agent_digest
 from saferl.verify.decide import Decider
-from saferl.verify.exact import verify_exact
-from saferl.verify.reach import verify_certificate, verify_reach
-from saferl.verify.reach_settings import CertificateSettings, ReachSettings
+from saferl.verify.exact.exact import verify_exact
+from saferl.verify.reach.certificate import Certificate, agent_digest
+from saferl.verify.reach.reach import verify_certificate, verify_reach
+from saferl.verify.reach.settings import CertificateSettings, ReachSettings
 from saferl.verify.regions import main_region
 from saferl.verify.settings import SmtSettings
-from saferl.verify.smt import check_smt
-from saferl.verify.smt_query import Question
+from saferl.verify.smt.query import Question
+from saferl.verify.smt.smt import check_smt
 from tests.builders import Line, LineModel, line, linear_policy, modelled
 from tests.finite import oracles
 

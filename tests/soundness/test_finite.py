@@ -12,8 +12,8 @@ import pytest
 from saferl.agents.q_table import QTable
 from saferl.core.errors import SafeRLError
 from saferl.envs.environment import Environment
-from saferl.envs.finite_env import FiniteEnv
-from saferl.finite import tracker
+from saferl.envs.finite.env import FiniteEnv
+from saferl.finite import formula_table
 from saferl.finite.model import Digit
 from saferl.finite.table import Outcome, TableModel
 from saferl.rollout.loop import Loop
@@ -23,8 +23,8 @@ from saferl.shield.synthesis import make_shield
 from saferl.smc.settings import SequentialSettings
 from saferl.smc.smc import smc
 from saferl.spec.spec import make_spec
-from saferl.verify.exact import verify_exact
-from saferl.verify.exact_settings import ExactSettings
+from saferl.verify.exact.exact import verify_exact
+from saferl.verify.exact.settings import ExactSettings
 from tests.soundness.worlds import pick
 from tests.spec import definition
 
@@ -125,7 +125,7 @@ def with_noise(risks, noise):
 @pytest.fixture(autouse=True)
 def few_memories(monkeypatch):
     """A total that grows for ever is then soon followed with a clock instead."""
-    monkeypatch.setattr(tracker, "MAX_MEMORIES", 400)
+    monkeypatch.setattr(formula_table, "MAX_MEMORIES", 400)
 
 
 def tally(check, seeds):

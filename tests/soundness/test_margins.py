@@ -15,11 +15,11 @@ from saferl.core.expr import var
 from saferl.core.network import Activation, Layer, Network
 from saferl.core.program import Program
 from saferl.rollout.lattice import Lattice
-from saferl.shield.grid import Grid
+from saferl.shield.grid.grid import Grid
 from saferl.smc.betting import Bets, betting
 from saferl.smc.tally import UNIT, Tally
-from saferl.verify.smt_query import Question
-from saferl.verify.smtlib import Query, number
+from saferl.verify.smt.query import Question
+from saferl.verify.smt.smtlib import Query, number
 
 X, Y = var("x"), var("y")
 IDENTITY = Layer([[1.0]], [0.0])

@@ -15,15 +15,15 @@ from saferl.bounds.crown import Crown
 from saferl.core.errors import SafeRLError
 from saferl.rollout.lattice import Lattice, suggested_coordinates
 from saferl.rollout.loop import Loop
-from saferl.rollout.problem import Problem
+from saferl.rollout.proof_problem import Problem
 from saferl.spec.parser import parse
-from saferl.verify.certificate import Certificate
-from saferl.verify.checker import NotShownError, check
-from saferl.verify.closure import Closure, Ending
 from saferl.verify.decide import BoundsDecider, Decider
 from saferl.verify.falsify import Falsifier
-from saferl.verify.invariant import Invariant
 from saferl.verify.pieces import Stepper
+from saferl.verify.reach.certificate import Certificate
+from saferl.verify.reach.checker import NotShownError, check
+from saferl.verify.reach.closure import Closure, Ending
+from saferl.verify.reach.invariant import Invariant
 from saferl.verify.regions import Region
 from saferl.verify.settings import SmtSettings
 from tests.soundness import worlds

@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 from saferl.bounds.crown import Crown
 from saferl.bounds.input_splitting import Ending, InputSplitting
 from saferl.core.network import Activation
-from saferl.verify.vnnlib import check_vnnlib, decide
-from saferl.verify.vnnlib_settings import VnnlibSettings
+from saferl.verify.vnnlib.settings import VnnlibSettings
+from saferl.verify.vnnlib.vnnlib import check_vnnlib, decide
 from tests.builders import random_layers
 from tests.soundness.worlds import pick
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from saferl.core.errors import SafeRLError
-from saferl.envs.examples import Pedestrian
 from saferl.envs.factory import make_environment
 from saferl.envs.serve import simulator_calls
-from saferl.envs.simulation_settings import RemoteSettings
+from saferl.envs.simulated.examples import Pedestrian
+from saferl.envs.simulated.settings import RemoteSettings
 from saferl.rollout.engine import rollout
 from saferl.search.problem import same_traces
 from saferl.stress.settings import CemSettings, McsSettings, ReplaySettings

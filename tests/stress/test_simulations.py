@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from saferl.core.errors import SafeRLError
-from saferl.envs.simulation_settings import ExampleSettings, Walk1dSettings
+from saferl.envs.simulated.settings import ExampleSettings, Walk1dSettings
 from saferl.envs.variables import Variable, Variables
 from saferl.monitor.monitor import monitor
 from saferl.monitor.settings import MonitorSettings

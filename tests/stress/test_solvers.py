@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from saferl.core.errors import SafeRLError
-from saferl.envs.simulation_settings import Walk1dSettings
+from saferl.envs.simulated.settings import Walk1dSettings
 from saferl.stress import settings as options
 from saferl.stress.adversary import load_adversary
 from saferl.stress.stress import stress

@@ -16,8 +16,8 @@ from saferl.rollout.batch import run_batch
 from saferl.rollout.loop import Loop
 from saferl.rollout.replay import replay
 from saferl.spec.spec import make_spec
-from saferl.verify import crown
-from saferl.verify.crown_settings import CrownSettings
+from saferl.verify.crown import crown
+from saferl.verify.crown.settings import CrownSettings
 from saferl.verify.falsify import Falsifier
 from tests.builders import PlainPolicy, balancer, line, linear_policy, random_policy
 

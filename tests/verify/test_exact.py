@@ -9,7 +9,7 @@ from saferl.agents.factory import make_agent
 from saferl.agents.heuristics import RandomPolicy
 from saferl.agents.network_policy import NetworkPolicy, epsilon_sampler, softmax_sampler
 from saferl.agents.q_table import QTable
-from saferl.agents.spaces import flatten
+from saferl.agents.task import flatten
 from saferl.core.counterexample import Counterexample
 from saferl.core.errors import SafeRLError
 from saferl.core.network import Layer, Network
@@ -25,8 +25,8 @@ from saferl.shield.synthesis import make_shield
 from saferl.smc.settings import SequentialSettings
 from saferl.smc.smc import smc
 from saferl.spec.spec import make_spec
-from saferl.verify.exact import verify_exact
-from saferl.verify.exact_settings import ExactSettings
+from saferl.verify.exact.exact import verify_exact
+from saferl.verify.exact.settings import ExactSettings
 from tests.finite import oracles
 
 HOLES = {5, 7, 11, 12}

@@ -15,11 +15,11 @@ from saferl.risk.risk import estimate_risk, risk_of_traces
 from saferl.risk.settings import BinsSettings, LogisticSettings
 from saferl.rollout.loop import Loop
 from saferl.spec.parser import parse
-from saferl.verify.fitted_crown import verify_fitted_crown
-from saferl.verify.fitted_settings import FittedCrownSettings, FittedSmtSettings
-from saferl.verify.fitted_smt import verify_fitted_smt
-from saferl.verify.markov import verify_markov
-from saferl.verify.markov_settings import MarkovSettings
+from saferl.verify.fitted.crown import verify_fitted_crown
+from saferl.verify.fitted.settings import FittedCrownSettings, FittedSmtSettings
+from saferl.verify.fitted.smt import verify_fitted_smt
+from saferl.verify.markov.markov import verify_markov
+from saferl.verify.markov.settings import MarkovSettings
 from tests.builders import random_policy
 
 NO_COST = parse("G(cost <= 0)")

@@ -3,10 +3,10 @@ import pytest
 from saferl.agents.heuristics import RandomPolicy
 from saferl.rollout.loop import Loop
 from saferl.spec.spec import make_spec
-from saferl.verify.crown import verify_crown
-from saferl.verify.crown_settings import CrownSettings
+from saferl.verify.crown.crown import verify_crown
+from saferl.verify.crown.settings import CrownSettings
 from saferl.verify.settings import SmtSettings
-from saferl.verify.smt import verify_smt
+from saferl.verify.smt.smt import verify_smt
 from tests.builders import line
 
 VERIFIERS = [(verify_smt, SmtSettings, {"boxes": 0, "falsify": False}), (verify_crown, CrownSettings, {"rounds": 0})]

@@ -16,10 +16,10 @@ from saferl.rollout.engine import rollout
 from saferl.rollout.loop import Loop
 from saferl.rollout.settings import Disturbance
 from saferl.spec.spec import make_spec
-from saferl.verify.cells import CellSet
-from saferl.verify.certificate import Certificate, agent_digest
-from saferl.verify.reach import verify_certificate, verify_reach
-from saferl.verify.reach_settings import CertificateSettings, ReachSettings
+from saferl.verify.reach.cells import CellSet
+from saferl.verify.reach.certificate import Certificate, agent_digest
+from saferl.verify.reach.reach import verify_certificate, verify_reach
+from saferl.verify.reach.settings import CertificateSettings, ReachSettings
 from tests.builders import Line, LineModel, PlainPolicy, line, linear_policy, random_policy
 
 RIGHT, CENTRING = linear_policy([0.0], bias=1.0), linear_policy([-1.0])

@@ -5,7 +5,7 @@ import pytest
 from saferl.core.errors import SafeRLError
 from saferl.rollout.loop import Loop
 from saferl.spec.spec import make_spec
-from saferl.verify.sampling import verify_sampling
+from saferl.verify.sampling.sampling import verify_sampling
 from saferl.verify.settings import SamplingSettings
 from tests.builders import balancer, linear_policy
 

@@ -17,7 +17,7 @@ from saferl.rollout.settings import Disturbance
 from saferl.spec.parser import parse
 from saferl.spec.spec import Spec, make_spec
 from saferl.verify.settings import SmtSettings
-from saferl.verify.smt import verify_smt
+from saferl.verify.smt.smt import verify_smt
 from tests.builders import PlainPolicy, balancer, line, linear_policy, random_policy
 
 ENVS = {name: make_environment(name) for name in ("cartpole", "mountaincar", "pendulum")}

@@ -17,9 +17,9 @@ from saferl.bounds.input_splitting import Cases, Ending, InputSplitting
 from saferl.core.errors import SafeRLError
 from saferl.core.network import Activation, Layer, Network
 from saferl.runner import cli
-from saferl.verify.vnnlib import check_vnnlib, verify_vnnlib
-from saferl.verify.vnnlib_property import parse_property
-from saferl.verify.vnnlib_settings import VnnlibSettings
+from saferl.verify.vnnlib.property import parse_property
+from saferl.verify.vnnlib.settings import VnnlibSettings
+from saferl.verify.vnnlib.vnnlib import check_vnnlib, verify_vnnlib
 from tests.builders import random_layers
 
 DECLARED = "".join(f"(declare-const {name} Real)\n" for name in ("X_0", "X_1", "Y_0", "Y_1"))

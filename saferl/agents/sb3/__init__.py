@@ -1,0 +1,1 @@
+"""Stable-Baselines3's files, read as data."""

@@ -1,0 +1,1 @@
+"""All training: DQN and PPO through Stable-Baselines3, and Q-learning."""

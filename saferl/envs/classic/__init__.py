@@ -1,0 +1,1 @@
+"""White-box models of Gymnasium's classic-control environments."""

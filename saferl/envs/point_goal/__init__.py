@@ -1,0 +1,1 @@
+"""Safety-Gymnasium's tasks, and the twin of SafetyPointGoal1-v0."""

@@ -1,0 +1,1 @@
+"""What runs a `Simulation`, here or in another process, and the shipped examples."""

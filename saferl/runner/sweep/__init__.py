@@ -1,0 +1,1 @@
+"""Runs with many jobs: sweeps and safety cases."""

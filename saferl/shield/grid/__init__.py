@@ -1,0 +1,1 @@
+"""The parts of `shield=game` on continuous states. `grid_synthesis` puts them together."""

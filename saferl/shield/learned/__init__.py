@@ -1,0 +1,1 @@
+"""`shield=learned`: a filter by a learned risk, which proves nothing."""

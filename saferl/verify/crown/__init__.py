@@ -1,0 +1,1 @@
+"""`verifier=crown`: certified boxes, and the largest radius."""

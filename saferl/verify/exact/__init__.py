@@ -1,0 +1,1 @@
+"""`verifier=exact`: the Markov chain of a loop on a finite model."""

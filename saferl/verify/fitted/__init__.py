@@ -1,0 +1,1 @@
+"""`verifier.dynamics=fitted`: checks on linear models that are fitted to episodes."""

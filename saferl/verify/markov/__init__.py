@@ -1,0 +1,1 @@
+"""`verifier=markov`: a chain that is fitted over the bins of the risk map."""

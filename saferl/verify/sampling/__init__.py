@@ -1,0 +1,1 @@
+"""`verifier=sampling`, and the sampled map that `verifier=smt` draws on too."""

@@ -1,0 +1,1 @@
+"""`verifier=smt`, and the queries that it writes for Z3."""

@@ -1,0 +1,1 @@
+"""`verifier=vnnlib`: the benchmarks of VNN-COMP."""
