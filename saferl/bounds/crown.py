@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from saferl.bounds.affine import linear_form
@@ -31,6 +32,7 @@ _GRADIENT = {"cpu": 1 << 20, "cuda": 1 << 25}
 _ALPHA_STEPS = 20
 _ALPHA_RATE = 0.3
 _ALPHA_DECAY = 0.88
+_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 class _Layer(NamedTuple):
@@ -110,7 +112,10 @@ class Crown(LinearBounds):
             kept = self._widest if len(self._layers) > 3 else inputs.center.shape[2]
             size = max(1, min(size, _GRADIENT[self.device.type] // (self._widest * kept)))
         bound = self._optimise if self.method == "alpha" else self._plain
-        parts = [bound(inputs.part(slice(at, at + size)), rows[at : at + size]) for at in range(0, count or 1, size)]
+        spans = [slice(at, at + size) for at in range(0, count or 1, size)]
+        # NumPy and torch take turns here, and the idle threads of each would spin against those of the other.
+        with _BLAS.limit(limits=1):
+            parts = [bound(inputs.part(span), rows[span]) for span in spans]
         return parts[0] if len(parts) == 1 else Linear(*map(torch.cat, zip(*parts, strict=True)))
 
     @torch.inference_mode()
