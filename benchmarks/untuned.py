@@ -1,8 +1,8 @@
 """Every stage on inputs that nothing was tuned to. Wall times of one run, and the largest process's peak memory.
 
-"Command" is all of `saferl ...`, with MLflow, plots and the report. "Library" is the stage's function alone, in a fresh
-process whose memory includes its imports. Agents are cached, except where their training is timed. `INPUTS` in the
-script has the settings.
+"Command" is the whole run, with MLflow, plots and the report. "Library" is the stage's function alone, without the
+checks before it, in a fresh process whose memory includes its imports. Agents are cached, except where their training
+is timed. `INPUTS` in the script has the settings.
 """
 
 import pickle
