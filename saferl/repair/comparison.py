@@ -74,7 +74,7 @@ def compare(
         summary += (
             f" No round kept {settings.keep_return:.0%} of the return: lower repair.weight or raise repair.steps."
         )
-    elif 0 < rounds[0].harm <= rounds[kept].harm:
+    elif rounds[kept].harm > 0 and rounds[kept].harm >= rounds[0].harm:
         summary += " No round was safer than the original agent: raise repair.weight or repair.steps."
     summary += f" There are no intervals. {DEPENDENT_EPISODES}" * (not independent)
     history = pd.DataFrame([vars(one) for one in rounds]).drop(columns="agent").rename_axis("round").reset_index()

@@ -8,13 +8,15 @@ from saferl.agents.training.retraining import Retraining
 from saferl.core.counterexample import Counterexample
 from saferl.core.result import Scope
 from saferl.core.traces import Traces
-from saferl.repair.comparison import mean_interval, ratio_interval
+from saferl.monitor.monitor import monitor_traces
+from saferl.repair.comparison import compare, mean_interval, ratio_interval
 from saferl.repair.penalty import RiskPenalty, states_before
 from saferl.repair.repair import Round, best_round, next_weight
 from saferl.repair.settings import PenaltySettings
 from saferl.risk.risk import risk_of_traces
 from saferl.risk.settings import BinsSettings
 from saferl.spec.parser import parse
+from saferl.spec.spec import Spec
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +89,12 @@ def test_no_interval_is_given_where_the_data_show_no_spread():
     assert np.isnan(mean_interval(np.zeros(50))).all()
     assert np.isnan(ratio_interval(np.zeros(50), np.arange(50.0))).all()
     assert np.isnan(ratio_interval(np.arange(4.0), np.array([-1.0, 1, -1, 2]))).all()
+
+
+@pytest.mark.parametrize(("old", "new", "said"), [(0, 0.1, True), (0.1, 0.1, True), (0.1, 0, False), (0, 0, False)])
+def test_the_summary_says_if_no_round_was_safer(old, new, said):
+    traces = Traces.from_episodes([{"x": np.zeros(3), "reward": np.ones(3)}] * 4)
+    seen = monitor_traces(traces, Spec(parse("G(x < 1)")), Scope("", ""))
+    rounds = [Round(None, 0.0, 10.0, harm, 0.0) for harm in (old, new)]
+    summary = compare(rounds, PenaltySettings(), seen, seen, independent=True).summary
+    assert ("No round was safer" in summary) == said
