@@ -7,10 +7,9 @@ from saferl.core.errors import SafeRLError
 from saferl.core.result import Result, Verdict
 from saferl.rollout.loop import Loop
 from saferl.spec.spec import Spec
-from saferl.verify.crown.radius import Decide
 from saferl.verify.reach.reach import check_reach, verify_reach
 from saferl.verify.reach.settings import ReachSettings
-from saferl.verify.regions import Finding, Region
+from saferl.verify.regions import Decide, Finding, Region
 
 _LONG_HORIZON = 16
 # Of the time. Whatever both leave goes to branch and bound again.

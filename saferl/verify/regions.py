@@ -1,7 +1,7 @@
 """The boxes that a verifier checks, and what became of each."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,6 +41,10 @@ class Finding:
     #: Why it is unknown, and the setting to change.
     reason: str = ""
     counterexample: Counterexample | None = None
+
+
+#: From regions and a deadline in `time.monotonic()` to a finding for each.
+Decide = Callable[[Sequence[Region], float], list[Finding]]
 
 
 def radius_of(settings: RegionSettings, model: ModelGraph) -> Floats:

@@ -1,7 +1,7 @@
 """The search for the largest box around a centre that can be certified."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import ROUND_DOWN, Context
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,12 +13,10 @@ from saferl.core.box import Box
 from saferl.core.plotting import SAFE, UNDECIDED, UNSAFE, new_figure
 from saferl.core.result import Verdict
 from saferl.verify.crown.settings import CrownSettings
-from saferl.verify.regions import Finding, Region
+from saferl.verify.regions import Decide, Finding, Region
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Decide = Callable[[Sequence[Region], float], list[Finding]]
 
 _RUNGS = 10
 _BATCH_SHARE = 0.4
